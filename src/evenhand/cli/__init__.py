@@ -1,0 +1,32 @@
+"""The command line. Each command calls the Python interface and prints what came of it."""
+
+import sys
+
+import typer
+
+from evenhand.cli import experiments, project
+from evenhand.cli.display import say
+from evenhand.errors import EvenhandError
+
+app = typer.Typer(
+    help="Find out which texts, images or rows to label next. Try `evenhand demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+app.add_typer(project.commands)
+app.add_typer(experiments.commands)
+
+
+def main() -> None:
+    try:
+        app(prog_name="evenhand")
+    except EvenhandError as error:
+        say(f"Error: {error}", err=True)
+        sys.exit(1)
+    except OSError as error:
+        place = f": {error.filename}" if error.filename else ""
+        say(f"Error: {error.strerror or error}{place}. Check the path and the disk.", err=True)
+        sys.exit(1)

@@ -1,0 +1,96 @@
+"""The commands that run experiments."""
+
+import os
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from evenhand.cli import display
+from evenhand.cli import options as o
+from evenhand.cli.display import say
+from evenhand.data.names import unused
+from evenhand.progress import progress
+
+commands = typer.Typer()
+
+
+@commands.command()
+def simulate(
+    context: typer.Context,
+    data: o.Data,
+    output: Annotated[Path, o.option("-o --output", "DIR", "Folder for the results and report.")],
+    text: o.Text = None,
+    image: o.Image = None,
+    embedding: o.Embedding = None,
+    id: o.Id = None,
+    label: Annotated[str | None, o.option("--label", "COL", "True labels. Default: label.")] = None,
+    split: Annotated[
+        str | None, o.option("--split", "COL", "Marks train and test. Default: a quarter is test.")
+    ] = None,
+    group: o.Group = None,
+    hide_groups: Annotated[bool, o.flag("--hide-groups", "Use groups for scoring only.")] = False,
+    ignore: o.Ignore = None,
+    feature: o.Feature = None,
+    classes: o.Classes = None,
+    encoder: o.Encoder = None,
+    objective: o.Objective = None,
+    strategy: Annotated[
+        list[str] | None, o.option("--strategy", "A,B", "Default: auto,random,margin,dial.")
+    ] = None,
+    initial: Annotated[
+        int | None, o.option("--initial", "N", "Random labels to start from. Default: one batch.")
+    ] = None,
+    k: o.BatchSize = 20,
+    rounds: Annotated[int, o.option("--rounds", "N", "Batches after the start.")] = 10,
+    seeds: Annotated[int, o.option("--seeds", "N", "Runs of each strategy.")] = 3,
+    cache: Annotated[
+        Path | None, o.option("--cache", "DIR", "Keep embeddings here, to share between runs.")
+    ] = None,
+    encoding: o.Encoding = None,
+    device: o.Device = None,
+) -> None:
+    """Compare strategies on data that is already labelled."""
+    with progress("Loading PyTorch"):
+        from evenhand.experiments import simulation
+
+    display.show_comparison(simulation.simulate(**context.params))
+    say(f"\nLearning curves: {output / 'report.html'}")
+
+
+@commands.command()
+def demo(
+    output: Annotated[
+        Path | None, o.option("-o --output", "DIR", "Default: evenhand-demo.")
+    ] = None,
+    device: o.Device = None,
+) -> None:
+    """See it work on coloured digits, with no download."""
+    folder = output or Path(unused("evenhand-demo", [path.name for path in Path().iterdir()]))
+    say(
+        "Is a digit low (0 to 4) or high (5 to 9)? In the pool, 95% of low digits are orange and\n"
+        "95% of high ones are blue. In the test set, colour says nothing.\n"
+    )
+    with progress("Loading PyTorch"):
+        from evenhand.demo import run_demo
+
+    outcome = run_demo(folder, device)
+    display.show_comparison(outcome.results)
+    program = "evenhand" if shutil.which("evenhand") else _program()
+    project, test = (shlex.quote(str(folder / name)) for name in ("project", "test.csv"))
+    say(
+        f"\nLearning curves: {folder / 'report.html'}\n\n"
+        f"A real project waits with {outcome.project.status()['labelled']} labels and a test "
+        f"accuracy of {outcome.evaluation.accuracy:.0%}. Carry on with it:\n\n"
+        f"  {program} next {project} -o batch.csv    # fill in low or high\n"
+        f"  {program} label {project} batch.csv\n"
+        f"  {program} evaluate {project} {test}"
+    )
+
+
+def _program() -> str:
+    """How to run this installation when it is not on the path, as after `make demo`."""
+    return f"{shlex.quote(os.path.relpath(sys.executable))} -m evenhand"

@@ -1,0 +1,209 @@
+"""The commands that work on a project. Their options are named as `Project`'s arguments are."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from evenhand.cli import display
+from evenhand.cli import options as o
+from evenhand.cli.display import say
+from evenhand.errors import counted
+from evenhand.project.project import Project
+
+commands = typer.Typer()
+STANDARD_OUTPUT = Path("-")
+
+
+@commands.command()
+def init(
+    context: typer.Context,
+    path: o.ProjectPath,
+    data: o.Data,
+    text: o.Text = None,
+    image: o.Image = None,
+    embedding: o.Embedding = None,
+    id: o.Id = None,
+    label: o.Label = None,
+    labels_are_random: o.LabelsAreRandom = False,
+    group: o.Group = None,
+    ignore: o.Ignore = None,
+    feature: o.Feature = None,
+    classes: o.Classes = None,
+    encoder: o.Encoder = None,
+    objective: o.Objective = None,
+    strategy: o.Strategy = None,
+    encoding: o.Encoding = None,
+    device: o.Device = None,
+) -> None:
+    """Make a project from a table or a folder of images.
+
+    With none of --text, --image and --embedding, the table's other columns are the features.
+    """
+    project = Project.init(**context.params)
+    if project.created:
+        display.show_added(project.created)
+    display.show_settings(project.status())
+    say(f"Get the first batch with `evenhand next {path} -o batch.csv`.", err=True)
+
+
+@commands.command("set")
+def set_(
+    path: o.ProjectPath,
+    encoder: o.Encoder = None,
+    strategy: o.Strategy = None,
+    objective: o.Objective = None,
+    group: o.Group = None,
+    device: o.Device = None,
+) -> None:
+    """Change the encoder, strategy, objective or groups.
+
+    --group replaces the groups, and --group '' drops them. --objective auto leaves the objective
+    to the strategy.
+    """
+    project = Project(path, device=device)
+    project.set(encoder=encoder, strategy=strategy, objective=objective, group=group or None)
+    display.show_settings(project.status())
+
+
+@commands.command()
+def add(
+    context: typer.Context,
+    path: o.ProjectPath,
+    data: o.Data,
+    never_ask: Annotated[bool, o.flag("--never-ask", "Use them only as unlabelled data.")] = False,
+    label: o.Label = None,
+    labels_are_random: o.LabelsAreRandom = False,
+    id_prefix: Annotated[str, o.option("--id-prefix", "TEXT", "Put this before each id.")] = "",
+    encoding: o.Encoding = None,
+    device: o.Device = None,
+) -> None:
+    """Add items. Those that the project has already are skipped."""
+    display.show_added(Project(path, device=device).add(**_call_options(context)))
+
+
+@commands.command()
+def remove(path: o.ProjectPath, ids: Annotated[list[str], typer.Argument(metavar="ID...")]) -> None:
+    """Take items out of the pool, training and exports."""
+    say(f"Removed {counted(Project(path).remove(ids), 'item')}.")
+
+
+@commands.command("next")
+def next_(
+    path: o.ProjectPath,
+    k: o.BatchSize = 20,
+    strategy: o.Strategy = None,
+    seed: Annotated[int, o.option("--seed", "N", "Another seed gives another batch.")] = 0,
+    output: o.Output = None,
+    device: o.Device = None,
+) -> None:
+    """Write the next batch to label."""
+    project = Project(path, device=device)
+    batch = project.next(k, strategy=strategy, seed=seed, output=output or STANDARD_OUTPUT)
+    if output and len(batch):
+        say(
+            f"Wrote {counted(len(batch), 'item')}. Fill in the 'label' column, then run "
+            f"`evenhand label {path} {output}`.",
+            err=True,
+        )
+
+
+@commands.command()
+def label(
+    path: o.ProjectPath,
+    file: Annotated[Path, typer.Argument(help="A table with id, label and perhaps skip.")],
+    overwrite: Annotated[bool, o.flag("--overwrite", "Allow existing labels to change.")] = False,
+    by: Annotated[
+        str | None, o.option("--by", "NAME", "Who labelled. Default: your login.")
+    ] = None,
+    encoding: o.Encoding = None,
+) -> None:
+    """Import labels: all of the file, or none of it."""
+    display.show_imported(Project(path).label(file, overwrite=overwrite, by=by, encoding=encoding))
+
+
+@commands.command()
+def undo(path: o.ProjectPath) -> None:
+    """Take back the last import of labels."""
+    say(f"Took back an import of {counted(Project(path).undo(), 'answer')}.")
+
+
+@commands.command()
+def classes(
+    path: o.ProjectPath,
+    add: Annotated[list[str] | None, o.option("--add", "NAME", "Declare a class.")] = None,
+    rename: Annotated[
+        tuple[str, str] | None, o.option("--rename", "OLD NEW", "Rename one.")
+    ] = None,
+    merge: Annotated[tuple[str, str] | None, o.option("--merge", "OLD INTO", "Join two.")] = None,
+) -> None:
+    """List, add, rename or merge classes."""
+    display.show_classes(Project(path).classes(add=add, rename=rename, merge=merge))
+
+
+@commands.command()
+def status(path: o.ProjectPath, as_json: o.Json = False) -> None:
+    """Show counts, classes and settings."""
+    current = Project(path).status()
+    if as_json:
+        say(json.dumps(current, indent=2))
+    else:
+        display.show_status(current)
+
+
+@commands.command()
+def predict(
+    path: o.ProjectPath,
+    data: o.Data,
+    output: o.Output = None,
+    encoding: o.Encoding = None,
+    device: o.Device = None,
+) -> None:
+    """Predict each row's class, using every label so far."""
+    rows = Project(path, device=device).predict(
+        data, output=output or STANDARD_OUTPUT, encoding=encoding
+    )
+    if output:
+        say(f"Wrote {counted(len(rows), 'prediction')} to {output}.", err=True)
+
+
+@commands.command()
+def evaluate(
+    path: o.ProjectPath,
+    data: o.Data,
+    label: o.Label = None,
+    as_json: o.Json = False,
+    encoding: o.Encoding = None,
+    device: o.Device = None,
+) -> None:
+    """Score the model on labelled test data, overall and by group."""
+    scores = Project(path, device=device).evaluate(data, label=label, encoding=encoding)
+    if as_json:
+        say(json.dumps(asdict(scores), indent=2))
+    else:
+        display.show_evaluation(scores)
+
+
+@commands.command()
+def export(
+    path: o.ProjectPath,
+    output: o.Output = None,
+    model: Annotated[Path | None, o.option("--model", "DIR", "Write the model here.")] = None,
+    log: Annotated[bool, o.flag("--log", "Write the history in place of the labels.")] = False,
+    device: o.Device = None,
+) -> None:
+    """Write the labelled items, the model or the log."""
+    project = Project(path, device=device)
+    if output or log or not model:
+        rows = (project.log if log else project.export)(output or STANDARD_OUTPUT)
+        if output:
+            say(f"Wrote {counted(len(rows), 'row')} to {output}.", err=True)
+    if model:
+        project.model().save(model)
+        say(f"Wrote the model to {model}. Open it with evenhand.load_model.", err=True)
+
+
+def _call_options(context: typer.Context) -> dict[str, Any]:
+    return {name: value for name, value in context.params.items() if name not in ("path", "device")}

@@ -1,0 +1,1 @@
+"""Readers, writers, item identity, encoders and the embedding cache."""

@@ -1,0 +1,207 @@
+"""An item's content in one canonical form, which encoders read and fingerprints identify."""
+
+import json
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from evenhand.data.cells import is_text, text_column, texts, tidy_texts
+from evenhand.data.columns import Columns
+from evenhand.data.images import FOLDER_IMAGE, ImageSource, decode, image_bytes, image_source
+from evenhand.data.names import find_column, loose
+from evenhand.data.numbers import in_plain_notation, to_floats
+from evenhand.data.reading import Dataset
+from evenhand.errors import EvenhandError, counted, listed, notice
+from evenhand.progress import progress
+
+Rows = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Content:
+    """Row-aligned arrays by column: texts, categories, image sources, numbers or vectors."""
+
+    columns: dict[str, np.ndarray]
+
+    def __len__(self) -> int:
+        return len(self.only())
+
+    def only(self) -> np.ndarray:
+        """The first column, which for images and embeddings is the only one."""
+        return next(iter(self.columns.values()))
+
+    def take(self, rows: slice | Rows) -> "Content":
+        return Content({name: values[rows] for name, values in self.columns.items()})
+
+    @staticmethod
+    def join(parts: Sequence["Content"]) -> "Content":
+        if len(parts) == 1:
+            return parts[0]
+        names = parts[0].columns
+        return Content({n: np.concatenate([part.columns[n] for part in parts]) for n in names})
+
+
+@dataclass(frozen=True)
+class Items:
+    """A dataset's content. Copies share a fingerprint; `broken` says why a row is unreadable."""
+
+    dataset: Dataset
+    content: Content
+    fingerprints: NDArray[np.int64]
+    empty: NDArray[np.bool_]
+    broken: dict[int, str] = field(default_factory=dict)
+
+    def readable(self) -> Rows:
+        return np.delete(np.arange(len(self.empty)), list(self.broken))
+
+
+def read_items(dataset: Dataset, columns: Columns) -> Items:
+    """Check the dataset against `columns`, and extract and fingerprint its content."""
+    with progress("Checking items"):
+        dataset = replace(dataset, table=_standardised(dataset, columns))
+        content = content_of(dataset, columns)
+        if columns.kind != "image":
+            return Items(dataset, content, *_identify(content))
+    return _checked_images(dataset, content)
+
+
+def content_of(dataset: Dataset, columns: Columns) -> Content:
+    """The content of rows that `read_items` has passed."""
+    return Content({name: _values(dataset, columns, name) for name in columns.content})
+
+
+def check_images_unchanged(content: Content, fingerprints: NDArray[np.int64]) -> None:
+    """A label belongs to the picture that was added, not to whatever now has its path."""
+    with progress("Checking images"):
+        changed = [
+            source
+            for source, expected in zip(content.only(), fingerprints, strict=True)
+            if isinstance(source, str)
+            and not (Path(source).is_file() and fingerprint(image_bytes(source)) == expected)
+        ]
+    if changed:
+        raise EvenhandError(
+            f"These images have changed or gone since they were added: {listed(changed)}. "
+            "Put them back, or take them out with `evenhand remove`."
+        )
+
+
+def fingerprint(data: bytes) -> int:
+    return int.from_bytes(sha256(data).digest()[:8], "little", signed=True)
+
+
+def _standardised(dataset: Dataset, columns: Columns) -> pa.Table:
+    """The table with its content columns named, and its numbers spelt, as `columns` expects."""
+    table = dataset.table
+    if dataset.is_image_folder and columns.kind == "image":
+        names = {FOLDER_IMAGE: columns.content[0]}
+    else:
+        names = {find_column(name, table.column_names): name for name in columns.content}
+    table = table.rename_columns([names.get(name, name) for name in table.column_names])
+    return in_plain_notation(table, columns.numeric)
+
+
+def _values(dataset: Dataset, columns: Columns, name: str) -> np.ndarray:
+    column = dataset.table[name]
+    if columns.kind == "embedding":
+        return _vectors(name, column)
+    if columns.kind == "image":
+        return _objects(image_source(cell, dataset.folder) for cell in column.to_pylist())
+    if columns.kind == "text":
+        if "binary" in str(column.type):
+            raise EvenhandError(f"Column {name!r} holds bytes, not text. For images, use --image.")
+        return _objects(tidy_texts(dataset.table, name))
+    if name in columns.numeric:
+        return to_floats(column)
+    encoded = (column if is_text(column) else text_column(texts(column))).fill_null("")
+    spellings = pc.unique(encoded)
+    categories = _objects(loose(spelling) for spelling in spellings.to_pylist())
+    return np.asarray(categories[np.asarray(pc.index_in(encoded, spellings))])
+
+
+def _objects(values: Iterable[object]) -> np.ndarray:
+    return np.fromiter(values, dtype=object)
+
+
+def _vectors(name: str, column: pa.ChunkedArray) -> NDArray[np.float32]:
+    remedy = "Give every row a list of finite numbers, all of one length."
+    try:
+        if is_text(column):
+            column = pa.array([_parse_vector(text) for text in texts(column)])
+        lengths = np.asarray(pc.list_value_length(column).fill_null(0))
+        flat = np.asarray(pc.list_flatten(column).cast(pa.float32(), safe=False))
+    except (ValueError, pa.ArrowException) as error:
+        raise EvenhandError(f"Column {name!r} does not hold embeddings. {remedy}") from error
+    usual = int(np.bincount(lengths).argmax())
+    if (misfit := (lengths != usual) | (lengths == 0)).any():
+        row = int(misfit.argmax())
+        raise EvenhandError(
+            f"The embedding in row {row + 1} of {name!r} has {lengths[row]} values. {remedy}"
+        )
+    vectors = flat.reshape(len(lengths), usual)
+    if (invalid := ~np.isfinite(vectors).all(axis=1)).any():
+        raise EvenhandError(
+            f"Column {name!r} has NaN or infinite values in {counted(invalid.sum(), 'embedding')}, "
+            f"the first in row {invalid.argmax() + 1}. {remedy}"
+        )
+    return vectors
+
+
+def _parse_vector(text: str) -> list[float]:
+    """A list as JSON or NumPy prints it."""
+    return [float(value) for value in text.strip().strip("[]()").replace(",", " ").split()]
+
+
+def _identify(content: Content) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """Each row's fingerprint, and whether it has nothing in it. Stored, so never to change."""
+    words = [values for values in content.columns.values() if values.dtype == object]
+    arrays = [values for values in content.columns.values() if values.dtype != object]
+    numbers = np.column_stack(arrays) if arrays else np.empty((len(content), 0))
+    fingerprints = np.fromiter(
+        (
+            fingerprint(row.tobytes() + json.dumps(cells).encode())
+            for row, *cells in zip(numbers, *words, strict=True)
+        ),
+        dtype=np.int64,
+    )
+    empty = np.all([np.isnan(numbers).all(axis=1), *(values == "" for values in words)], axis=0)
+    return fingerprints, empty
+
+
+def _checked_images(dataset: Dataset, content: Content) -> Items:
+    """Decode every image once, so that a broken one is known before it gets an id."""
+
+    def inspect(source: ImageSource) -> int | str:
+        try:
+            data = image_bytes(source)
+            decode(data, 1)
+        except (EvenhandError, OSError) as error:
+            return str(error)
+        return fingerprint(data)
+
+    sources = content.only()
+    results: list[int | str] = []
+    with progress("Checking images", len(sources)) as advance, ThreadPoolExecutor(4) as threads:
+        for start in range(0, len(sources), 64):
+            results += threads.map(inspect, sources[start : start + 64])
+            advance(len(sources[start : start + 64]))
+    broken = {row: result for row, result in enumerate(results) if isinstance(result, str)}
+    faults = [
+        f"  {sources[row] if isinstance(sources[row], str) else f'row {row + 1}'}: {reason}"
+        for row, reason in broken.items()
+    ]
+    if len(broken) == len(sources):
+        raise EvenhandError(
+            f"No image can be read. Paths start from {dataset.folder}. The first:\n{faults[0]}"
+        )
+    if broken:
+        notice("\n".join([f"Left out {counted(len(broken), 'unreadable image')}:", *faults]))
+    fingerprints = np.array([0 if isinstance(r, str) else r for r in results], dtype=np.int64)
+    return Items(dataset, content, fingerprints, np.zeros(len(sources), dtype=bool), broken)

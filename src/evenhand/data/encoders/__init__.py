@@ -1,0 +1,1 @@
+"""Encoders turn content into vectors. Each is rebuilt from a small JSON spec."""

@@ -1,0 +1,37 @@
+"""What every encoder offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenhand.data.content import Content, Rows
+
+Spec = dict[str, Any]  # Everything that decides the vectors; `type`, `name`, `dimensions` at least.
+Vectors = NDArray[np.float32]
+Batch = tuple[Rows, Vectors]
+
+
+class Encoder(ABC):
+    """`spec` is stored in projects and models, and keys the cache."""
+
+    batch_size = 8192
+
+    def __init__(self, spec: Spec) -> None:
+        self.spec = spec
+
+    @abstractmethod
+    def encode(self, content: Content) -> Vectors:
+        """One batch of items as (items, dimensions)."""
+
+    def batches(self, content: Content) -> Iterator[Batch]:
+        """Encode everything a batch at a time, in whatever order is quickest."""
+        for start in range(0, len(content), self.batch_size):
+            rows = np.arange(start, min(start + self.batch_size, len(content)))
+            yield rows, self.encode(content.take(rows))
+
+    def cut_short(self, content: Content, rows: Sequence[int]) -> int | None:
+        """How many of these rows are too long to be read whole, where there is such a limit."""
+        return None

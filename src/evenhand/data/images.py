@@ -1,0 +1,104 @@
+"""Finding image files and decoding them upright, in RGB."""
+
+import base64
+import io
+import os
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import pyarrow as pa
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from evenhand.data.cells import text_column
+from evenhand.errors import EvenhandError, counted, listed, notice
+
+ImageSource = str | bytes  # An absolute path, or a file's bytes.
+
+FOLDER_ID, FOLDER_IMAGE, FOLDER_PARENT = "id", "image", "folder"
+SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+# Pillow would open more, but some of its formats hand the file to another program.
+_FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF"]
+
+
+def list_images(folder: Path) -> pa.Table:
+    """A row for each image below `folder`: its relative path, and the subfolder it is in."""
+    paths: list[str] = []
+    others: list[str] = []
+    visited = set()
+    for parent, children, names in os.walk(folder, followlinks=True):
+        visited.add(Path(parent).resolve())
+        children[:] = [name for name in sorted(children) if _explore(Path(parent, name), visited)]
+        prefix = PurePosixPath(Path(parent).relative_to(folder).as_posix())
+        for name in names:
+            if not name.startswith("."):
+                # Bytes that are not UTF-8 cannot be written as an id.
+                path = os.fsencode(prefix / name).decode(errors="replace")
+                (paths if Path(name).suffix.lower() in SUFFIXES else others).append(path)
+    if not paths:
+        raise EvenhandError(
+            f"{folder} holds no images. Give a table, or a folder of files ending in "
+            f"{listed(sorted(SUFFIXES), 10)}."
+        )
+    if others:
+        notice(f"Passed over {counted(len(others), 'file')} of other types: {listed(others)}.")
+    paths.sort()
+    parents = text_column([path.rpartition("/")[0] for path in paths])
+    relative = text_column(paths)
+    return pa.table({FOLDER_ID: relative, FOLDER_IMAGE: relative, FOLDER_PARENT: parents})
+
+
+def _explore(folder: Path, visited: set[Path]) -> bool:
+    """Not hidden, not a link back up, and not a project, which keeps images of its own."""
+    return not (
+        folder.name.startswith((".", "__MACOSX"))
+        or folder.resolve() in visited
+        or (folder / "log.sqlite").exists()
+    )
+
+
+def image_source(cell: object, folder: Path) -> ImageSource:
+    """What a table cell points to: a path, bytes, a data URI or a Hugging Face image record."""
+    if isinstance(cell, dict):
+        cell = cell.get("bytes") or cell.get("path")
+    if isinstance(cell, bytes):
+        return cell
+    text = "" if cell is None else str(cell)
+    if text.startswith("data:") and ";base64," in text:
+        return base64.b64decode(text.partition(",")[2] + "==")
+    return str(folder / text) if text.strip() else b""
+
+
+def image_bytes(source: ImageSource) -> bytes:
+    if isinstance(source, bytes):
+        return source
+    if not Path(source).is_file():
+        raise EvenhandError("no such file")
+    return Path(source).read_bytes()
+
+
+def decode(data: bytes, size: int) -> Image.Image:
+    """The image, upright and in RGB. A JPEG is decoded at the least scale that covers `size`."""
+    try:
+        with Image.open(io.BytesIO(data), formats=_FORMATS) as opened:
+            opened.draft("RGB", (size, size))
+            return _to_rgb(ImageOps.exif_transpose(opened))
+    except UnidentifiedImageError as error:
+        raise EvenhandError("not an image") from error
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise EvenhandError(str(error)) from error
+
+
+def suffix_of(data: bytes) -> str:
+    with Image.open(io.BytesIO(data), formats=_FORMATS) as opened:
+        return f".{opened.format}".lower().replace("mpo", "jpeg")
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
+        # Pillow would clip deep images to white. Their true range is unknown, so stretch it.
+        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
+        values = values - min(values.min(), 0)
+        image = Image.fromarray((values * (255 / (values.max() or 1))).round().astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")

@@ -1,0 +1,85 @@
+"""Matching the names of columns and classes as people type them."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Iterable
+
+from evenhand.errors import EvenhandError, listed, suggestion
+
+MAX_CLASSES = 1000
+_WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
+
+
+def tidy(text: str) -> str:
+    """The text with its accents composed and each run of white space made one space."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def loose(name: str) -> str:
+    """What two spellings of a name share, whatever their spacing, case or trailing `.0`."""
+    key = tidy(name).casefold()
+    whole = _WHOLE_NUMBER.fullmatch(key)
+    return whole[1] if whole else key
+
+
+def match(name: str, known: Collection[str]) -> str | None:
+    """The known name that `name` spells: itself, or else the only one loosely like it."""
+    if name in known:
+        return name
+    key = loose(name)
+    alike = [other for other in known if loose(other) == key]
+    if len(alike) > 1:
+        raise EvenhandError(f"{name!r} could mean any of {listed(alike)}. Spell it exactly.")
+    return alike[0] if alike else None
+
+
+def find_column(name: str, header: Collection[str]) -> str:
+    found = match(name, header)
+    if found is None:
+        raise EvenhandError(
+            f"The data has no column {name!r}.{suggestion(name, header)} "
+            f"Its columns are {listed(header, 20)}."
+        )
+    return found
+
+
+def class_spellings(labels: Iterable[str], known: Collection[str]) -> dict[str, str]:
+    """Each label's class: a known one if it spells one, or else its own commonest spelling."""
+    counts = Counter(label for label in labels if label)
+    if len({loose(label) for label in [*counts, *known]}) > MAX_CLASSES:
+        raise EvenhandError(
+            f"The labels make more than {MAX_CLASSES:,} classes, which is the limit. "
+            "Check that the label column is the right one."
+        )
+    learnt: dict[str, str] = {}
+    return {
+        label: match(label, known) or learnt.setdefault(loose(label), label)
+        for label, _ in counts.most_common()
+    }
+
+
+def as_names(names: str | Iterable[object] | None) -> tuple[str, ...]:
+    """An option that takes one name or several, as a tuple."""
+    if names is None:
+        return ()
+    return (names,) if isinstance(names, str) else tuple(str(name) for name in names)
+
+
+def class_names(names: str | Iterable[object] | None) -> list[str]:
+    """Declared classes, from a sequence or from text such as `spam,ham`."""
+    classes = [tidy(n) for n in as_names(names.split(",") if isinstance(names, str) else names)]
+    if "" in classes or len(set(classes)) < len(classes) or len(classes) > MAX_CLASSES:
+        raise EvenhandError(
+            f"Classes need distinct, non-empty names, {MAX_CLASSES:,} at most: {listed(classes)}."
+        )
+    return classes
+
+
+def unused(name: str, taken: Collection[str]) -> str:
+    """`name`, numbered if it is taken."""
+    candidate, number = name, 1
+    while candidate in taken:
+        number += 1
+        candidate = f"{name}_{number}"
+    return candidate

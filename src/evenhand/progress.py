@@ -1,0 +1,70 @@
+"""Progress on standard error, shown only once a step has taken a second."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+DELAY_SECONDS = 1.0
+LOG_INTERVAL_SECONDS = 15.0
+
+_lock = threading.Lock()
+
+
+@cache
+def _display() -> Progress:
+    return Progress(
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+
+
+@contextmanager
+def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Track a step and yield the function that advances it. Without a total, the bar pulses.
+
+    Where standard error is no terminal, an occasional plain line stands in for the bar.
+    """
+    display = _display()
+    done = 0
+    finished = threading.Event()
+
+    def advance(amount: int) -> None:
+        nonlocal done
+        done += amount
+
+    def draw_bar() -> None:
+        with _lock:
+            task = display.add_task(description, total=total, completed=done)
+            display.start()
+        while not finished.wait(0.1):
+            display.update(task, completed=done)
+        with _lock:
+            if len(display.tasks) == 1:
+                display.stop()
+            display.remove_task(task)
+
+    def write_lines() -> None:
+        while not finished.is_set():
+            print(description + (f": {done:,}/{total:,}" if total else "..."), file=sys.stderr)
+            finished.wait(LOG_INTERVAL_SECONDS)
+
+    interactive = display.console.is_terminal or display.console.is_jupyter
+    timer = threading.Timer(DELAY_SECONDS, draw_bar if interactive else write_lines)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield advance
+    finally:
+        timer.cancel()
+        finished.set()
+        timer.join()

@@ -1,0 +1,1 @@
+"""A labelling project: its log, the state that the log implies, and what one can do with it."""

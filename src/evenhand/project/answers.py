@@ -1,0 +1,168 @@
+"""Taking in labels and skips: all of a file or none of it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from evenhand.data.cells import check_unique, tidy_texts
+from evenhand.data.names import class_spellings, loose, match
+from evenhand.data.reading import read_data
+from evenhand.errors import EvenhandError, counted, listed, notice
+from evenhand.project.log import Answer, Item, Log, transaction
+from evenhand.project.sources import Sources
+from evenhand.project.state import State, replay
+
+UNASKED = "unasked"
+_YES = {"1", "true", "t", "yes", "y", "x", "skip", "skipped", "✓"}
+_NO = {"", "0", "false", "f", "no", "n"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Imported:
+    """What an import did. `changed` counts the earlier labels that it replaced."""
+
+    labelled: int
+    skipped: int
+    changed: int
+    unchanged: int
+    new_classes: list[str]
+
+
+def import_labels(
+    folder: Path, data: Any, *, overwrite: bool, by: str | None, encoding: str | None
+) -> Imported:
+    table = read_data(data, encoding=encoding, expected=("id", "label")).table
+    given = _answers_in(table)
+    if not given:
+        notice("No row has a label. Fill in the 'label' column, save, and try again.")
+    with transaction(folder, write=True) as log:
+        state = replay(log)
+        ids = tidy_texts(table, "id")
+        check_unique(ids[position] for position in given)
+        items = state.find(log, (ids[position] for position in given))
+        _check_content(Sources(folder, state), state, table, list(given), items)
+        classes = classes_of(state, filter(None, given.values()))
+        wanted = {
+            item: classes[label] if label else None
+            for item, label in zip(items, given.values(), strict=True)
+        }
+        before, known = state.answers, state.classes
+        fresh = {
+            item: label
+            for item, label in wanted.items()
+            if item.row not in before or before[item.row].label != label
+        }
+        labelled = state.labels
+        replaced = [item.id for item in fresh if item.row in labelled]
+        if replaced and not overwrite:
+            raise EvenhandError(
+                f"This would change {counted(len(replaced), 'label')}: {listed(replaced)}. "
+                "Nothing was imported. If the file is right, pass --overwrite."
+            )
+        record_answers(log, state, {item.row: label for item, label in fresh.items()}, by=by)
+    skipped = sum(label is None for label in fresh.values())
+    return Imported(
+        labelled=len(fresh) - skipped,
+        skipped=skipped,
+        changed=len(replaced),
+        unchanged=len(wanted) - len(fresh),
+        new_classes=sorted({label for label in fresh.values() if label and label not in known}),
+    )
+
+
+def classes_of(state: State, labels: Iterable[str], *, strict: bool = True) -> dict[str, str]:
+    """The class that each label means, through slips of spelling and later renames."""
+    known = state.classes
+    spellings = class_spellings(labels, known.keys() | state.renamed.keys())
+    classes = {label: state.renamed.get(name, name) for label, name in spellings.items()}
+    undeclared = sorted(set(classes.values()) - known.keys())
+    if strict and undeclared and state.settings["classes_fixed"]:
+        raise EvenhandError(
+            f"Undeclared classes: {listed(undeclared)}. The classes are {listed(known, 20)}. "
+            "Correct the labels, or declare a class with `evenhand classes PROJECT --add NAME`."
+        )
+    if respelt := [f"{label!r} as {name!r}" for label, name in classes.items() if label != name]:
+        notice(f"Read {', '.join(respelt[:10])}{' and so on' if len(respelt) > 10 else ''}.")
+    return classes
+
+
+def record_answers(
+    log: Log,
+    state: State,
+    labels: dict[int, str | None],
+    *,
+    by: str | None = None,
+    otherwise: str = UNASKED,
+) -> None:
+    """Log one import. `otherwise` is how an item was drawn if no batch asked about it."""
+    if not labels:
+        return
+    drawn = {row: state.answers[row].drawn for row in labels if row in state.answers}
+    drawn |= log.last_drawn(labels)
+    answers = {
+        row: Answer(label, state.round, drawn.get(row, otherwise)) for row, label in labels.items()
+    }
+    log.add_answers(log.record("label", {}, by), answers)
+
+
+def check_no_labels_lost(folder: Path, path: Path) -> None:
+    """Refuse to write over a batch whose labels were typed in but never imported."""
+    try:
+        table = read_data(path, expected=("id", "label")).table
+        ids, labels = tidy_texts(table, "id"), tidy_texts(table, "label")
+    except EvenhandError:
+        return
+    with transaction(folder) as log:
+        typed = log.items("id", (name for name, label in zip(ids, labels, strict=True) if label))
+        answered = log.ever_answered()
+    if lost := {i.id for i in typed} - {i.id for i in typed if i.row in answered}:
+        raise EvenhandError(
+            f"{path} holds {counted(len(lost), 'label')} that the project does not have yet. "
+            f"Import it with `evenhand label {folder} {path}`, or write to another file."
+        )
+
+
+def _answers_in(table: pa.Table) -> dict[int, str | None]:
+    """The label, or None for a skip, of each row that has either."""
+    labels = tidy_texts(table, "label")
+    has_skips = match("skip", table.column_names) is not None
+    skips = [loose(cell) for cell in tidy_texts(table, "skip")] if has_skips else [""] * len(labels)
+    if unclear := sorted(set(skips) - _YES - _NO):
+        raise EvenhandError(
+            f"The 'skip' column holds {listed(unclear)}. Write yes, or leave it empty."
+        )
+    answers: dict[int, str | None] = {}
+    for position, (label, skip) in enumerate(zip(labels, skips, strict=True)):
+        if label and skip in _YES:
+            raise EvenhandError(f"Row {position + 1} has both a label and a skip. Keep one.")
+        if label or skip in _YES:
+            answers[position] = label or None
+    return answers
+
+
+def _check_content(
+    sources: Sources, state: State, table: pa.Table, positions: list[int], items: list[Item]
+) -> None:
+    """Refuse an id that sits beside another item's content. Mere edits to the content are fine."""
+    names = state.columns.shown
+    if state.columns.kind not in ("text", "table") or not set(names) <= set(table.column_names):
+        return
+
+    def contents(rows: pa.Table) -> list[tuple[str, ...]]:
+        return list(zip(*(tidy_texts(rows, name) for name in names), strict=True))
+
+    in_file, stored = contents(table), contents(sources.table([i.row for i in items], names))
+    differing = {
+        item.id: in_file[position]
+        for item, position, own in zip(items, positions, stored, strict=True)
+        if in_file[position] != own and any(in_file[position])
+    }
+    everything = set(contents(sources.table(range(state.size), names))) if differing else set()
+    if shifted := [name for name, content in differing.items() if content in everything]:
+        raise EvenhandError(
+            f"These ids sit beside another item's content: {listed(shifted)}. A spreadsheet may "
+            "have changed the ids or sorted one column alone. Label a fresh copy from `next`."
+        )

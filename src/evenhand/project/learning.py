@@ -1,0 +1,93 @@
+"""Running a round on a project's labels, for its next batch or its model."""
+
+from pathlib import Path
+
+import numpy as np
+
+from evenhand.data.content import Rows
+from evenhand.devices import resolve_device
+from evenhand.errors import EvenhandError, notice
+from evenhand.project.embeddings import CACHE, live_rows, pool_embeddings
+from evenhand.project.log import transaction
+from evenhand.project.sources import Sources
+from evenhand.project.state import State, replay
+from evenhand.selection.strategies import find_strategy
+from evenhand.training.model import Model
+from evenhand.training.round import UNLABELLED, Pool, Round
+
+
+def draw_batch(folder: Path, k: int, strategy: str | None, seed: int, device: str | None) -> int:
+    """Choose up to k items and log them. Returns the event's number."""
+    state, rows, current = _current_round(folder, strategy, seed, device)
+    candidates = current.pool.candidates(np.isin(rows, list(state.answers)))
+    asks: list[tuple[int, str]] = []
+    if len(candidates):
+        if not current.can_learn and current.strategy.name not in ("auto", "random"):
+            notice(f"{current.strategy.name} needs labels of two classes, so this batch is random.")
+        batch = current.ask(min(k, len(candidates)), candidates)
+        asks = list(zip(rows[batch.rows].tolist(), batch.drawn, strict=True))
+    details = {
+        "request": {"k": k, "strategy": current.strategy.name, "seed": seed},
+        "version": state.version,
+        "candidates": len(candidates),
+    }
+    with transaction(folder, write=True) as log:
+        event = log.record("ask", details | {"round": replay(log).next_round})
+        log.add_asks(event, asks)
+    return event
+
+
+def fit_model(folder: Path, device: str | None) -> Model:
+    state, _, current = _current_round(folder, None, 0, device)
+    if not len(current.labelled):
+        raise EvenhandError(
+            "There is no model before there are labels. Get a batch with `evenhand next`, and "
+            "import it with `evenhand label`."
+        )
+    if not current.can_learn:
+        notice("Every label so far is of one class, so the model predicts only that class.")
+    return Model(
+        classes=list(state.classes),
+        columns=state.columns,
+        spec=state.settings["encoder"],
+        network=current.network,
+        device=device,
+        cache=folder / CACHE,
+    )
+
+
+def _current_round(
+    folder: Path, strategy: str | None, seed: int, device: str | None
+) -> tuple[State, Rows, Round]:
+    """The state, the project's row for each of the pool's, and a round on that pool."""
+    with transaction(folder) as log:
+        state, fingerprints, empty = replay(log), log.fingerprints(), log.empty_rows()
+    chosen = find_strategy(strategy or state.settings["strategy"])
+    rows = live_rows(state)
+    askable = np.ones(state.size, dtype=bool)
+    askable[empty] = False
+    for source in state.sources:
+        askable[source.start : source.start + source.count] &= not source.never_ask
+    numbers = {name: number for number, name in enumerate(state.classes)}
+    labels = np.full(state.size, UNLABELLED)
+    labels[list(state.labels)] = [numbers[label] for label in state.labels.values()]
+    pool = Pool(
+        device=resolve_device(device),
+        embeddings=pool_embeddings(folder, state, fingerprints, device),
+        fingerprints=np.array(fingerprints)[rows],
+        askable=askable[rows],
+        group_names=(lambda: Sources(folder, state).groups(rows)) if state.columns.groups else None,
+    )
+    objective = state.settings["objective"]
+    return (
+        state,
+        rows,
+        Round(
+            pool=pool,
+            labels=labels[rows],
+            classes=len(numbers),
+            strategy=chosen,
+            objective=objective,
+            seed=seed,
+        ),
+    )

@@ -1,0 +1,139 @@
+"""The tables that a project hands out: a batch, its labels, and its history."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from evenhand.data.cells import text_column, tidy_texts
+from evenhand.data.images import suffix_of
+from evenhand.data.names import loose, unused
+from evenhand.data.writing import check_output, write_table
+from evenhand.errors import counted, notice
+from evenhand.files import replacing
+from evenhand.progress import progress
+from evenhand.project.answers import check_no_labels_lost
+from evenhand.project.embeddings import CACHE
+from evenhand.project.log import Item, Log, transaction
+from evenhand.project.sources import Sources
+from evenhand.project.state import State, replay
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_HISTORY = ["event", "time", "by", "action", "id", "label", "round", "drawn", "undone", "details"]
+
+
+def checked_output(folder: Path, output: str | os.PathLike[str] | None) -> Path | None:
+    if output is None:
+        return None
+    path = Path(output).expanduser()
+    check_output(path)
+    check_no_labels_lost(folder, path)
+    return path
+
+
+def deliver(table: pa.Table, output: Path | None) -> "pd.DataFrame":
+    if output:
+        write_table(table, output)
+    frame: pd.DataFrame = table.to_pandas()
+    return frame
+
+
+def next_batch(
+    folder: Path, k: int, strategy: str | None, seed: int, device: str | None
+) -> pa.Table:
+    with transaction(folder) as log:
+        state = replay(log)
+    request = {"k": k, "strategy": strategy or state.settings["strategy"], "seed": seed}
+    last = state.last_ask
+    if last and last.details["request"] == request and last.details["version"] == state.version:
+        event = last.number
+    else:
+        with progress("Loading PyTorch"):
+            from evenhand.project.learning import draw_batch
+        event = draw_batch(folder, k, strategy, seed, device)
+    with transaction(folder) as log:
+        state, items = replay(log), _items(log, list(log.asks(event)))
+    if len(items) < k:
+        notice(f"Only {counted(len(items), 'distinct unlabelled item')} left to ask about.")
+    table = _beside_ours(_shown(folder, state, items), [item.id for item in items])
+    return table.append_column("label", text_column([""] * len(items)))
+
+
+def labelled_items(folder: Path) -> pa.Table:
+    with transaction(folder) as log:
+        state = replay(log)
+        labels = state.labels
+        items = log.items("row", labels)
+    rows = [item.row for item in items]
+    table = Sources(folder, state).table(rows)
+    if state.columns.label == "label":
+        table = table.drop_columns(["label"])
+    table = _beside_ours(table, [item.id for item in items])
+    return table.add_column(1, "label", text_column([labels[row] for row in rows]))
+
+
+def history(folder: Path) -> pa.Table:
+    """A row for each item asked about or answered, and one for every other event."""
+    records: list[dict[str, object]] = []
+    with transaction(folder) as log:
+        standing = set(replay(log).imports)
+        for event in log.events():
+            entries: dict[int, dict[str, object]] = {
+                row: {} for row in event.details.pop("rows", ())
+            }
+            if event.kind == "ask":
+                asks, number = log.asks(event.number), event.details.pop("round")
+                entries = {row: {"round": number, "drawn": how} for row, how in asks.items()}
+            for row, answer in log.answers(event.number).items():
+                action = "skip" if answer.label is None else "label"
+                undone = event.number not in standing
+                entries[row] = answer._asdict() | {"action": action, "undone": undone}
+            common = dict.fromkeys(_HISTORY) | {
+                "event": event.number,
+                "time": event.time,
+                "by": event.actor,
+                "action": event.kind,
+                "details": json.dumps(event.details, ensure_ascii=False) if event.details else None,
+            }
+            items = _items(log, list(entries))
+            records += [common | entries[item.row] | {"id": item.id} for item in items] or [common]
+    return pa.Table.from_pylist(records)
+
+
+def _items(log: Log, rows: Sequence[int]) -> list[Item]:
+    found = {item.row: item for item in log.items("row", rows)}
+    return [found[row] for row in rows]
+
+
+def _shown(folder: Path, state: State, items: list[Item]) -> pa.Table:
+    """What a labeller needs to see. An image is a path that opens from anywhere."""
+    sources, rows = Sources(folder, state), [item.row for item in items]
+    if state.columns.kind != "image" or not items:
+        return sources.table(rows, state.columns.shown)
+    paths = []
+    for item, image in zip(items, sources.content(rows).only(), strict=True):
+        if isinstance(image, bytes):
+            path = folder.resolve() / CACHE / "images" / f"{item.row + 1}{suffix_of(image)}"
+            with replacing(path) as draft:
+                draft.write_bytes(image)
+            image = str(path)
+        paths.append(image)
+    return pa.table({state.columns.content[0]: text_column(paths)})
+
+
+def _beside_ours(table: pa.Table, ids: list[str]) -> pa.Table:
+    """Our ids, then the user's columns, renaming any that `label` would take for ours."""
+    if "id" in table.column_names and tidy_texts(table, "id") == ids:
+        table = table.drop_columns(["id"])
+    names = [
+        unused(f"source_{name}", table.column_names)
+        if name in ("id", "label") or loose(name) == "skip"
+        else name
+        for name in table.column_names
+    ]
+    return pa.table([text_column(ids), *table.columns], names=["id", *names])

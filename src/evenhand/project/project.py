@@ -1,0 +1,222 @@
+"""`Project`: everything that the commands do, from Python.
+
+Each method imports what it needs, so that those which do not compute start at once.
+"""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from evenhand.data.names import as_names, class_names
+from evenhand.errors import EvenhandError, check_count
+from evenhand.progress import progress
+from evenhand.project import edits
+from evenhand.project.log import transaction
+from evenhand.project.status import Status, status
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from evenhand.evaluation.metrics import Evaluation
+    from evenhand.project.answers import Imported
+    from evenhand.project.intake import Added
+    from evenhand.training.model import Model
+
+FilePath = str | os.PathLike[str]
+Names = str | Iterable[str] | None
+
+
+class Project:
+    """A labelling job, kept in a folder. `Project(path)` opens one, and `Project.init` makes one.
+
+    `data` is a table file, a folder of images, a data frame, a dict of columns or a list of
+    records. An `output` file's suffix picks its format. Nothing is held between calls, so several
+    processes may share a project.
+    """
+
+    def __init__(self, path: FilePath, *, device: str | None = None) -> None:
+        self.path, self.device = Path(path).expanduser().absolute(), device
+        self.created: Added | None = None  # What `init` took in, on the project that it returns.
+        with transaction(self.path):
+            pass
+
+    def __repr__(self) -> str:
+        return f"Project({str(self.path)!r})"
+
+    @classmethod
+    def init(
+        cls,
+        path: FilePath,
+        data: Any,
+        *,
+        text: Names = None,
+        image: str | None = None,
+        embedding: str | None = None,
+        id: str | None = None,
+        label: str | None = None,
+        labels_are_random: bool = False,
+        group: Names = None,
+        ignore: Names = None,
+        feature: Names = None,
+        classes: Names = None,
+        encoder: str | None = None,
+        objective: str | None = None,
+        strategy: str | None = None,
+        encoding: str | None = None,
+        device: str | None = None,
+    ) -> Self:
+        """Make a project from `data` and encode its items."""
+        from evenhand.data.roles import Roles
+        from evenhand.project import setup
+
+        roles = Roles.of(
+            text=text, image=image, embedding=embedding, id=id, label=label, group=group,
+            ignore=ignore, feature=feature,
+        )  # fmt: skip
+        created = setup.create(
+            Path(path).expanduser(), data, roles, classes=class_names(classes),
+            labels_are_random=labels_are_random, encoder=encoder, strategy=strategy,
+            objective=objective, encoding=encoding, device=device,
+        )  # fmt: skip
+        project = cls(path, device=device)
+        project.created = created
+        return project
+
+    def set(
+        self,
+        *,
+        encoder: str | None = None,
+        strategy: str | None = None,
+        objective: str | None = None,
+        group: Names = None,
+    ) -> None:
+        """Change settings. `group=[]` drops the groups; `objective="auto"` restores the default."""
+        from evenhand.project import setup
+
+        groups = None if group is None else [name for name in as_names(group) if name]
+        setup.configure(
+            self.path, encoder=encoder, strategy=strategy, objective=objective, groups=groups,
+            device=self.device,
+        )  # fmt: skip
+
+    def add(
+        self,
+        data: Any,
+        *,
+        never_ask: bool = False,
+        label: str | None = None,
+        labels_are_random: bool = False,
+        id_prefix: str = "",
+        encoding: str | None = None,
+    ) -> "Added":
+        """Bring in more items. Those that the project has already are passed over."""
+        from evenhand.project import setup
+
+        return setup.add(
+            self.path, data, label=label, labels_are_random=labels_are_random,
+            never_ask=never_ask, id_prefix=id_prefix, encoding=encoding, device=self.device,
+        )  # fmt: skip
+
+    def remove(self, ids: Names) -> int:
+        """Take items out of the pool, training and exports. Adding them again brings them back."""
+        return edits.remove(self.path, as_names(ids))
+
+    def next(
+        self,
+        k: int = 20,
+        *,
+        strategy: str | None = None,
+        seed: int = 0,
+        output: FilePath | None = None,
+    ) -> "pd.DataFrame":
+        """The k items to label next: `id`, the content and an empty `label`."""
+        from evenhand.project import outputs
+
+        check_count("k", k)
+        check_count("seed", seed, 0)
+        path = outputs.checked_output(self.path, output)
+        batch = outputs.next_batch(self.path, int(k), strategy, int(seed), self.device)
+        return outputs.deliver(batch, path)
+
+    def label(
+        self,
+        data: Any,
+        *,
+        overwrite: bool = False,
+        by: str | None = None,
+        encoding: str | None = None,
+    ) -> "Imported":
+        """Import a table of `id`, `label` and perhaps `skip`, or a dict from id to label."""
+        from evenhand.project.answers import import_labels
+
+        if isinstance(data, dict) and all(isinstance(v, str | int) for v in data.values()):
+            data = {"id": list(data), "label": list(data.values())}
+        return import_labels(self.path, data, overwrite=overwrite, by=by, encoding=encoding)
+
+    def undo(self) -> int:
+        """Take back the last import, and return how many answers it held."""
+        return edits.undo(self.path)
+
+    def classes(
+        self,
+        *,
+        add: Names = None,
+        rename: edits.Pair | None = None,
+        merge: edits.Pair | None = None,
+    ) -> dict[str, int]:
+        """Make the changes, if any, and return the number of labels in each class."""
+        return edits.edit_classes(self.path, as_names(add), rename, merge)
+
+    def status(self) -> Status:
+        """Counts, classes and settings."""
+        return status(self.path)
+
+    def model(self) -> "Model":
+        """A model trained on every label so far."""
+        with progress("Loading PyTorch"):
+            from evenhand.project.learning import fit_model
+
+        return fit_model(self.path, self.device)
+
+    def predict(
+        self, data: Any, *, output: FilePath | None = None, encoding: str | None = None
+    ) -> "pd.DataFrame":
+        """The data's rows in order, with `prediction`, `confidence` and `prob_CLASS` columns."""
+        from evenhand.project import outputs
+
+        path = outputs.checked_output(self.path, output)
+        if path and isinstance(data, str | os.PathLike) and path.resolve() == Path(data).resolve():
+            raise EvenhandError(
+                f"{path} is the data itself. Write the predictions to another file."
+            )
+        model = self.model()
+        return outputs.deliver(model.predictions(model.read(data, encoding)), path)
+
+    def evaluate(
+        self, data: Any, *, label: str | None = None, encoding: str | None = None
+    ) -> "Evaluation":
+        """Accuracy on labelled test data: overall, by class and by group."""
+        model = self.model()
+        from evenhand.project.scoring import score
+
+        return score(self.path, model, data, label, encoding)
+
+    def export(
+        self, output: FilePath | None = None, *, model: FilePath | None = None
+    ) -> "pd.DataFrame":
+        """The labelled items with the source's columns. `model` is a folder for the model."""
+        from evenhand.project import outputs
+
+        path = outputs.checked_output(self.path, output)
+        if model is not None:
+            self.model().save(model)
+        return outputs.deliver(outputs.labelled_items(self.path), path)
+
+    def log(self, output: FilePath | None = None) -> "pd.DataFrame":
+        """All that has happened: who gave each label, when, and how its item was drawn."""
+        from evenhand.project import outputs
+
+        return outputs.deliver(
+            outputs.history(self.path), outputs.checked_output(self.path, output)
+        )

@@ -1,0 +1,224 @@
+"""Making a project, growing it and changing its settings. Each checks first, then commits."""
+
+import json
+import secrets
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from evenhand.data.cache import EmbeddingCache
+from evenhand.data.columns import Columns
+from evenhand.data.content import Content, read_items
+from evenhand.data.encoders.base import Encoder
+from evenhand.data.encoders.registry import choose_encoder, open_encoder
+from evenhand.data.names import find_column, match
+from evenhand.data.reading import read_data
+from evenhand.data.roles import Roles, assign_columns
+from evenhand.errors import EvenhandError, notice
+from evenhand.progress import progress
+from evenhand.project.embeddings import CACHE, UNFINISHED, live_rows, pool_embeddings
+from evenhand.project.intake import Added, Arrival, admit, ids_of, labels_of
+from evenhand.project.log import FILE_NAME, transaction
+from evenhand.project.sources import Sources
+from evenhand.project.state import State, replay
+from evenhand.training.objectives import check_objective
+
+# No digits and no vowels: a spreadsheet sees no number or date in an id, and a person no word.
+_ID_LETTERS = "bcdfghjklmnpqrstvwxz"
+
+
+def create(
+    folder: Path,
+    data: Any,
+    roles: Roles,
+    *,
+    classes: list[str],
+    labels_are_random: bool,
+    encoder: str | None,
+    strategy: str | None,
+    objective: str | None,
+    encoding: str | None,
+    device: str | None,
+) -> Added:
+    _check_vacant(folder)
+    _check_method(strategy, objective, roles.group)
+    if labels_are_random and not roles.label:
+        raise EvenhandError("--labels-are-random describes the labels in --label. Add --label COL.")
+    dataset = read_data(data, encoding=encoding, expected=roles.names())
+    columns = assign_columns(dataset, roles)
+    items = read_items(dataset, columns)
+    settings = {
+        "columns": asdict(columns),
+        "strategy": strategy or "auto",
+        "objective": objective,
+        "classes_fixed": bool(classes),
+        "id_prefix": "".join(secrets.choice(_ID_LETTERS) for _ in range(8)),
+    }
+    state = State(settings=settings, declared=classes)
+    arrival = Arrival(
+        items=items,
+        ids=ids_of(items, state),
+        labels=labels_of(items, state, columns.label),
+        labels_are_random=labels_are_random,
+    )
+    chosen = choose_encoder(columns, items.content, encoder, device)
+    settings["encoder"] = chosen.spec
+    (folder / CACHE).mkdir(parents=True, exist_ok=True)
+    with progress("Storing items"), transaction(folder, create=True) as log:
+        if not log.version():
+            (folder / UNFINISHED).touch()
+            log.create()
+            log.record("set", settings)
+            log.record("declare", {"classes": classes})
+        elif _same_start(stored := replay(log), state):
+            notice("Carrying on from where `init` was interrupted.")
+            state = stored
+        else:
+            raise _exists(folder)
+        resumed = bool(state.size)
+        added = admit(folder, log, state, arrival)
+        if resumed and added.added:
+            (folder / state.sources[-1].file).unlink()
+            raise _exists(folder)
+    return _encode(folder, chosen, items.content, added, device)
+
+
+def add(
+    folder: Path,
+    data: Any,
+    *,
+    label: str | None,
+    labels_are_random: bool,
+    never_ask: bool,
+    id_prefix: str,
+    encoding: str | None,
+    device: str | None,
+) -> Added:
+    with transaction(folder) as log:
+        state = replay(log)
+    columns = state.columns
+    dataset = read_data(data, encoding=encoding, expected=columns.content)
+    header = dataset.table.column_names
+    label = label or (columns.label and match(columns.label, header))
+    if not label and match("label", header):
+        notice("Column 'label' is not taken as the items' labels without --label label.")
+    for name in columns.groups:
+        if not match(name, header):
+            notice(f"The data has no column {name!r}, so its items count as missing that group.")
+    items = read_items(dataset, columns)
+    ids = ids_of(items, state, id_prefix)
+    encoder = open_encoder(state.settings["encoder"], device)
+    encoder.encode(items.content.take(items.readable()[:1]))  # Wrong-sized embeddings stop here.
+    with progress("Storing items"), transaction(folder, write=True) as log:
+        state = replay(log)
+        arrival = Arrival(
+            items=items,
+            ids=ids,
+            labels=labels_of(items, state, label),
+            labels_are_random=labels_are_random,
+            never_ask=never_ask,
+        )
+        added = admit(folder, log, state, arrival)
+        if columns.kind == "table" and added.added:
+            # New rows bring new categories and shift the scales.
+            encoder = _encoder_for_pool(folder, state, state.columns, None, device)
+            log.record("set", {"encoder": encoder.spec})
+    return _encode(folder, encoder, items.content, added, device)
+
+
+def configure(
+    folder: Path,
+    *,
+    encoder: str | None,
+    strategy: str | None,
+    objective: str | None,
+    groups: Sequence[str] | None,
+    device: str | None,
+) -> None:
+    with transaction(folder) as log:
+        state = replay(log)
+    columns = state.columns
+    changes: dict[str, Any] = {"strategy": strategy} if strategy else {}
+    if objective:
+        changes["objective"] = None if objective == "auto" else objective
+    if groups is not None:
+        columns = _regrouped(columns, groups, Sources(folder, state).header())
+        changes["columns"] = asdict(columns)
+    if not (changes or encoder):
+        raise EvenhandError("Nothing to set. Give --strategy, --objective, --group or --encoder.")
+    _check_method(strategy, (state.settings | changes)["objective"], columns.groups)
+    chosen = None
+    if encoder or columns.features != state.columns.features:
+        chosen = _encoder_for_pool(folder, state, columns, encoder, device)
+        changes["encoder"] = chosen.spec
+    with transaction(folder, write=True) as log:
+        log.record("set", changes)
+    if chosen:
+        _encode_pool(folder, chosen, device)
+
+
+def _check_method(strategy: str | None, objective: str | None, groups: Sequence[str]) -> None:
+    if objective:
+        check_objective(objective, has_groups=bool(groups))
+    if strategy:
+        with progress("Loading PyTorch"):
+            from evenhand.selection.strategies import find_strategy
+        find_strategy(strategy)
+
+
+def _check_vacant(folder: Path) -> None:
+    if (folder / FILE_NAME).exists():
+        if (folder / UNFINISHED).exists():
+            return
+        with transaction(folder, create=True) as log:
+            if log.version():
+                raise _exists(folder)
+    elif folder.is_file() or (folder / "items").exists() or any((folder / CACHE).glob("*")):
+        raise EvenhandError(f"{folder} already exists and is in use. Choose a new folder.")
+
+
+def _exists(folder: Path) -> EvenhandError:
+    return EvenhandError(
+        f"{folder} already exists as a project. Choose a new folder, or bring in more items with "
+        "`evenhand add`."
+    )
+
+
+def _same_start(stored: State, wanted: State) -> bool:
+    settings = json.loads(json.dumps(wanted.settings)) | {"id_prefix": stored.settings["id_prefix"]}
+    return settings == stored.settings and wanted.declared == stored.declared
+
+
+def _regrouped(columns: Columns, groups: Sequence[str], header: list[str]) -> Columns:
+    names = tuple(dict.fromkeys(find_column(name, header) for name in groups))
+    taken = (columns.id, columns.label, *(columns.content if columns.kind != "table" else ()))
+    if clash := next((name for name in names if name in taken), None):
+        raise EvenhandError(f"Column {clash!r} holds the ids, labels or content. It is no group.")
+    return replace(columns, groups=names)
+
+
+def _encoder_for_pool(
+    folder: Path, state: State, columns: Columns, name: str | None, device: str | None
+) -> Encoder:
+    return choose_encoder(columns, Sources(folder, state).content(live_rows(state)), name, device)
+
+
+def _encode(
+    folder: Path, encoder: Encoder, content: Content, added: Added, device: str | None
+) -> Added:
+    _encode_pool(folder, encoder, device)
+    return replace(added, cut_short=encoder.cut_short(content, added.positions))
+
+
+def _encode_pool(folder: Path, encoder: Encoder, device: str | None) -> None:
+    with transaction(folder) as log:
+        state, fingerprints = replay(log), log.fingerprints()
+    spec = state.settings["encoder"]
+    pool_embeddings(folder, state, fingerprints, device, encoder if encoder.spec == spec else None)
+    if spec["type"] == "table":
+        # Earlier fits to a table are never wanted again, unlike a pretrained encoder's work.
+        current = EmbeddingCache(folder / CACHE, spec).folder
+        for stale in set(current.parent.glob("embeddings-*")) - {current}:
+            shutil.rmtree(stale, ignore_errors=True)

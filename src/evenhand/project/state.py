@@ -1,0 +1,122 @@
+"""What the log implies today, found by replaying it. An undone import is replayed as absent."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from evenhand.data.columns import Columns
+from evenhand.errors import EvenhandError, listed
+from evenhand.project.log import Answer, Event, Item, Log
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """One `init` or `add`: the file that holds its rows, and where its image paths start."""
+
+    file: str
+    start: int
+    count: int
+    never_ask: bool
+    folder: str
+    folder_from_project: str
+
+
+@dataclass
+class State:
+    settings: dict[str, Any] = field(default_factory=dict)
+    sources: list[Source] = field(default_factory=list)
+    removed: set[int] = field(default_factory=set)
+    answers: dict[int, Answer] = field(default_factory=dict)
+    declared: list[str] = field(default_factory=list)
+    renamed: dict[str, str] = field(default_factory=dict)  # A former class name, to today's.
+    imports: list[int] = field(default_factory=list)
+    last_ask: Event | None = None
+    version: int = 0  # The last event that could change what should be asked.
+
+    @property
+    def columns(self) -> Columns:
+        return Columns.from_json(self.settings["columns"])
+
+    @property
+    def size(self) -> int:
+        """Rows ever added. A row keeps its number for good, even when it is removed."""
+        return sum(source.count for source in self.sources)
+
+    @property
+    def labels(self) -> dict[int, str]:
+        return {
+            row: answer.label
+            for row, answer in self.answers.items()
+            if answer.label is not None and row not in self.removed
+        }
+
+    @property
+    def classes(self) -> dict[str, int]:
+        """Labels per class: the declared classes in their order, then the learnt ones by name."""
+        counts = Counter(self.labels.values())
+        return {name: counts[name] for name in [*self.declared, *sorted(counts)]}
+
+    @property
+    def round(self) -> int:
+        return int(self.last_ask.details["round"]) if self.last_ask else 0
+
+    @property
+    def next_round(self) -> int:
+        """A round ends when a batch is asked for after answers have come in."""
+        if self.last_ask and max(self.imports, default=0) < self.last_ask.number:
+            return self.round
+        return self.round + 1
+
+    def find(self, log: Log, ids: Iterable[str]) -> list[Item]:
+        """The pool's items with these ids, in order."""
+        ids = list(ids)
+        known = {item.id: item for item in log.items("id", ids) if item.row not in self.removed}
+        if unknown := [name for name in ids if name not in known]:
+            raise EvenhandError(
+                f"Unknown ids: {listed(unknown)}. Use the ids that `next` or `export` wrote for "
+                "this project, and check that a spreadsheet has not changed them."
+            )
+        return [known[name] for name in ids]
+
+    def rename(self, old: str, new: str) -> None:
+        """Renaming a class to one that exists merges them."""
+        if new in self.declared:
+            self.declared = [name for name in self.declared if name != old]
+        self.declared = [new if name == old else name for name in self.declared]
+        for row, answer in self.answers.items():
+            if answer.label == old:
+                self.answers[row] = answer._replace(label=new)
+        former = [old, *(name for name, now in self.renamed.items() if now == old)]
+        self.renamed |= dict.fromkeys(former, new)
+        self.renamed.pop(new, None)
+
+
+def replay(log: Log) -> State:
+    events = log.events()
+    undone = {event.details["event"] for event in events if event.kind == "undo"}
+    state = State()
+    for event in events:
+        details = event.details
+        match event.kind:
+            case "set":
+                state.settings |= details
+            case "add":
+                state.sources.append(Source(**details))
+            case "remove":
+                state.removed.update(details["rows"])
+            case "restore":
+                state.removed.difference_update(details["rows"])
+            case "declare":
+                state.declared += details["classes"]
+                state.renamed = {k: v for k, v in state.renamed.items() if k not in state.declared}
+            case "rename":
+                state.rename(details["old"], details["new"])
+            case "label" if event.number not in undone:
+                state.answers |= log.answers(event.number)
+                state.imports.append(event.number)
+            case "ask":
+                state.last_ask = event
+                continue
+        state.version = event.number
+    return state

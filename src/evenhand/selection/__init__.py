@@ -1,0 +1,1 @@
+"""Evidence, and the strategies that choose a batch from it."""

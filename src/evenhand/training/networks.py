@@ -1,0 +1,69 @@
+"""The network that is trained on cached embeddings."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from evenhand.data.cache import Embeddings
+from evenhand.data.encoders.base import Vectors
+from evenhand.selection.evidence import CHUNK_ROWS
+
+SCALING_SAMPLE = 20_000
+
+
+class Head(nn.Module):
+    """A linear classifier that starts at zero, so that it needs no random numbers."""
+
+    def __init__(self, dimensions: int, classes: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(classes, dimensions))
+        self.bias = nn.Parameter(torch.zeros(classes))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return nn.functional.linear(features, self.weight, self.bias)
+
+
+class Scaler(nn.Module):
+    """Centres embeddings on the pool and scales them to a mean squared norm of one.
+
+    One learning rate and one penalty then suit every encoder.
+    """
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, mean: Tensor, scale: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean)
+        self.register_buffer("scale", scale)
+
+    @classmethod
+    def fit(cls, embeddings: Embeddings) -> "Scaler":
+        size = len(embeddings)
+        rows = np.random.default_rng(0).choice(size, min(size, SCALING_SAMPLE), replace=False)
+        sample = torch.from_numpy(embeddings[np.sort(rows)])
+        mean = sample.mean(dim=0)
+        # Squares of very large or very small embeddings would leave float32's range.
+        reach = sample.sub_(mean).abs().max()
+        if not reach:
+            return cls(mean, torch.ones(()))
+        return cls(mean, reach * (sample.div_(reach).square_().sum() / len(sample)).sqrt())
+
+    def features(self, embeddings: Vectors) -> Tensor:
+        return (torch.from_numpy(embeddings).to(self.mean.device) - self.mean).div_(self.scale)
+
+
+class Network(nn.Module):
+    """An encoder and a head. On cached embeddings the encoder only rescales."""
+
+    def __init__(self, encoder: Scaler, head: Head) -> None:
+        super().__init__()
+        self.encoder, self.head = encoder, head
+
+    @torch.no_grad()
+    def probs(self, embeddings: Embeddings | Vectors) -> NDArray[np.float32]:
+        """(items, classes), computed a chunk at a time."""
+        chunks = (embeddings[n : n + CHUNK_ROWS] for n in range(0, len(embeddings), CHUNK_ROWS))
+        logits = torch.cat([self.head(self.encoder.features(chunk)) for chunk in chunks])
+        return logits.softmax(dim=1).cpu().numpy()
