@@ -16,8 +16,8 @@ from evenhand.progress import progress
 from evenhand.project.project import Project
 
 CLASSES = np.array(["low", "high"])  # The digits 0 to 4, and 5 to 9.
-COLOURS = {"orange": (255, 150, 60), "blue": (90, 150, 255)}
-AGREEMENT = 0.95
+COLOURS = {"orange": (255, 200, 150), "blue": (150, 200, 255)}
+AGREEMENT = 0.9
 TEST_ITEMS = 500
 ENCODER = "pixels:8"
 BATCH, PROJECT_ROUNDS, SIMULATED_ROUNDS, SEEDS = 20, 5, 14, 5

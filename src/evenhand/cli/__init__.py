@@ -1,5 +1,7 @@
 """The command line. Each command calls the Python interface and prints what came of it."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -21,6 +23,10 @@ app.add_typer(experiments.commands)
 
 
 def main() -> None:
+    # Importing PyTorch makes a million lasting objects. Searching them for garbage, on the way
+    # up and again at exit, would cost more than a round does.
+    gc.set_threshold(500_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="evenhand")
     except EvenhandError as error:

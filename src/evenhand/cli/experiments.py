@@ -70,14 +70,14 @@ def demo(
 ) -> None:
     """See it work on coloured digits, with no download."""
     folder = output or Path(unused("evenhand-demo", [path.name for path in Path().iterdir()]))
-    say(
-        "Is a digit low (0 to 4) or high (5 to 9)? In the pool, 95% of low digits are orange and\n"
-        "95% of high ones are blue. In the test set, colour says nothing.\n"
-    )
     with progress("Loading PyTorch"):
-        from evenhand.demo import run_demo
+        from evenhand.demo import AGREEMENT, run_demo
 
     outcome = run_demo(folder, device)
+    say(
+        f"Is a digit low (0 to 4) or high (5 to 9)? In the pool, {AGREEMENT:.0%} of low digits are "
+        "orange,\nand as many of the high ones are blue. In the test set, colour says nothing.\n"
+    )
     display.show_comparison(outcome.results)
     program = "evenhand" if shutil.which("evenhand") else _program()
     project, test = (shlex.quote(str(folder / name)) for name in ("project", "test.csv"))

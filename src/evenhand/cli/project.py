@@ -196,13 +196,13 @@ def export(
 ) -> None:
     """Write the labelled items, the model or the log."""
     project = Project(path, device=device)
+    if model:
+        project.model().save(model)
+        say(f"Wrote the model to {model}. Open it with evenhand.load_model.", err=True)
     if output or log or not model:
         rows = (project.log if log else project.export)(output or STANDARD_OUTPUT)
         if output:
             say(f"Wrote {counted(len(rows), 'row')} to {output}.", err=True)
-    if model:
-        project.model().save(model)
-        say(f"Wrote the model to {model}. Open it with evenhand.load_model.", err=True)
 
 
 def _call_options(context: typer.Context) -> dict[str, Any]:

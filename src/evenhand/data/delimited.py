@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -16,7 +17,7 @@ from evenhand.errors import EvenhandError, notice
 
 MAX_FIELD_CHARACTERS = 100_000_000
 # Other single-byte encodings cannot be told from these reliably, so they need --encoding.
-_DETECTED = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_DETECTED = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
 Record = tuple[int, list[str]]  # The line on which a row starts, and its cells.
 
@@ -28,10 +29,12 @@ def read_text(path: Path, encoding: str | None) -> str:
             return path.read_bytes().decode(encoding).removeprefix("\ufeff")
         except (UnicodeError, LookupError) as error:
             raise EvenhandError(f"It is not {encoding} text ({error}). {remedy}") from error
-    best = charset_normalizer.from_path(
-        path, cp_isolation=_DETECTED, preemptive_behaviour=False
-    ).best()
-    if best is None:
+    readings = charset_normalizer.from_path(
+        path, cp_isolation=_DETECTED, threshold=math.inf, preemptive_behaviour=False
+    )
+    # Valid Unicode is taken at its word, however odd the text; only Windows-1252 is a guess.
+    best = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)
+    if best is None or (best.encoding == "cp1252" and best.chaos > 0.2) or "\0" in str(best)[:4]:
         raise EvenhandError(f"Its text encoding is unclear. {remedy}")
     if best.encoding == "cp1252":
         notice(f"Read {path.name} as Windows-1252 text. If letters look wrong, use --encoding.")

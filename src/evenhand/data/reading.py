@@ -130,7 +130,10 @@ def _read_workbook(path: Path, encoding: str | None, expected: Collection[str]) 
 
     try:
         with CalamineWorkbook.from_path(path) as book:
-            grids = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
+            grids = {
+                name: book.get_sheet_by_name(name, load_merged_cells=False).to_python()
+                for name in book.sheet_names
+            }
     except CalamineError as error:
         raise EvenhandError(f"It is not an xlsx workbook ({error}). Save it again.") from error
     sheets = {name: rows for name, grid in grids.items() if (rows := list(filter(filled, grid)))}

@@ -122,7 +122,7 @@ def head_schedule(labels: int, classes: int) -> Schedule:
     """Enough steps to converge, and a penalty that grows with the root of the labels per class."""
     batch_size = 2048
     return Schedule(
-        steps=max(100, 20 * labels // batch_size),
+        steps=100 if labels <= batch_size else max(300, 20 * labels // batch_size),
         batch_size=batch_size,
         learning_rate=0.3,
         penalty=(labels / classes) ** 0.5 / 25,

@@ -1,0 +1,120 @@
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from evenhand import EvenhandError, Project, simulate
+from evenhand.data.roles import Roles
+from evenhand.experiments.simulation import Protocol, rounds_of
+from evenhand.experiments.task import load_task
+from evenhand.selection.strategies import STRATEGIES
+from evenhand.training.round import UNLABELLED
+
+
+@pytest.fixture
+def data(blobs):
+    return blobs.assign(part=np.where(blobs.index < 120, "train", "test"))
+
+
+def task_of(data, folder, **roles):
+    return load_task(
+        data, Roles.of(label="truth", **roles), classes=[], hide_groups=True, encoder=None,
+        cache=folder / "cache", encoding=None, device="cpu",
+    )  # fmt: skip
+
+
+def picks(task, strategy, rounds=3):
+    protocol = Protocol(initial=0, k=8, rounds=rounds, objective=None)
+    *_, (_, last) = rounds_of(task, STRATEGIES[strategy], protocol, 0)
+    return last
+
+
+def test_results_settings_and_a_self_contained_report(data, tmp_path):
+    data["site"] = data["site"].replace("north", "<script>alert(1)</script>")
+    results = simulate(
+        data, tmp_path, embedding="vector", label="truth", split="part", group="site",
+        strategy="auto,random,dial", initial=6, k=5, rounds=2, seeds=2,
+    )  # fmt: skip
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "results.csv"), results, check_dtype=False)
+    assert list(results)[:6] == [
+        "strategy",
+        "seed",
+        "round",
+        "labels",
+        "accuracy",
+        "worst_group_accuracy",
+    ]
+    assert list(results["labels"]) == [6, 11, 16] * 6
+    worst = pd.read_csv(tmp_path / "groups.csv").groupby(["strategy", "seed", "round"], sort=False)
+    assert list(worst["accuracy"].min()) == pytest.approx(list(results["worst_group_accuracy"]))
+    settings = json.loads((tmp_path / "settings.json").read_text())
+    assert settings["objective"] == {"auto": "class-balanced", "random": "plain", "dial": "plain"}
+    page = (tmp_path / "report.html").read_text()
+    assert page.count("<svg") == 2
+    assert "&lt;script&gt;" in page
+    assert not re.search(r"<script|src=|href=\"(?!#|data:)", page)
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_simulation_picks_what_a_project_would(data, tmp_path, answer, strategy):
+    project = Project.init(
+        tmp_path / "p", data[:120], embedding="vector", id="key", classes="a,b,c"
+    )
+    for _ in range(3):
+        project.label(answer(project.next(8, strategy=strategy)["id"]))
+    simulated = picks(task_of(data, tmp_path, embedding="vector", split="part"), strategy)
+    assert list(project.export()["id"]) == list(data["key"][simulated.labelled])
+
+
+@pytest.mark.parametrize("strategy", ["auto", "dial"])
+def test_hidden_labels_groups_and_test_rows_cannot_reach_a_round(people, tmp_path, strategy):
+    data = people.assign(part=np.where(people.index < 300, "train", "test"), site="x")
+    task = task_of(data, tmp_path, split="part", group="site")
+    assert task.pool.groups is None
+    last = picks(task, strategy)
+    hidden = np.flatnonzero(last.labels == UNLABELLED)
+    data.loc[hidden, "truth"] = data["truth"][hidden].map({"yes": "no", "no": "yes"})
+    data.loc[300:, "age"] *= 100
+    again = picks(task_of(data, tmp_path, split="part", group="site"), strategy)
+    np.testing.assert_array_equal(again.labels, last.labels)
+
+
+def test_copies_never_straddle_the_held_out_split(blobs, tmp_path):
+    task = task_of(pd.concat([blobs] * 2), tmp_path, embedding="vector")
+    pool, test = (
+        {row.tobytes() for row in e[:]} for e in (task.pool.embeddings, task.test_embeddings)
+    )
+    assert (len(test), len(pool), len(pool & test)) == (36, 114, 0)
+
+
+def test_runs_end_when_the_pool_is_labelled(data, tmp_path):
+    results = simulate(
+        data,
+        tmp_path,
+        embedding="vector",
+        label="truth",
+        split="part",
+        strategy="margin",
+        k=50,
+        seeds=1,
+    )
+    assert list(results["labels"]) == [50, 100, 120]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"label": None}, "--label"),
+        ({"strategy": "random,best"}, "no strategy 'best'"),
+        ({"split": "site"}, "must mark rows as 'train'"),
+        ({"initial": 500}, "too few"),
+        ({"classes": "a,b"}, "Undeclared classes: 'c'"),
+        ({"objective": "group-balanced", "group": "site", "hide_groups": True}, "needs groups"),
+    ],
+)
+def test_bad_settings_are_named(data, tmp_path, options, message):
+    with pytest.raises(EvenhandError, match=message):
+        simulate(data, tmp_path, **{"embedding": "vector", "label": "truth"} | options)
+    assert not (tmp_path / "results.csv").exists()
