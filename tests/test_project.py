@@ -349,3 +349,26 @@ def test_an_exported_model_predicts_alike_without_its_project(
     np.testing.assert_allclose(
         model.predict_proba(plain_list), expected.filter(like="prob_"), atol=1e-4
     )
+
+
+def test_a_total_row_is_not_taken_for_an_item(tmp_path, people):
+    total = pd.DataFrame({"job": ["Total"], "age": [people["age"].sum()]})
+    with pytest.raises(EvenhandError, match="last row is a total"):
+        Project.init(tmp_path / "p", pd.concat([people, total]), label="truth")
+
+
+def test_categories_spelt_another_way_are_pointed_out(tmp_path, people, caplog):
+    project = Project.init(tmp_path / "p", people, label="truth")
+    project.predict(people)
+    assert "new to the model" not in caplog.text
+    project.predict(people.assign(job=people["job"].str[0]))
+    assert "'job' are new to the model" in caplog.text
+
+
+def test_an_odd_file_name_is_the_id_as_it_stands(tmp_path, image_folder):
+    name = "red/=two  spaces, e\u0301.PNG"
+    (image_folder / "red/0.png").rename(image_folder / name)
+    project = Project.init(tmp_path / "p", image_folder, encoder="pixels")
+    project.next(24).assign(label="x").to_csv(tmp_path / "a.csv")
+    project.label(tmp_path / "a.csv")
+    assert name in labels(project)

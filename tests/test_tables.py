@@ -54,6 +54,11 @@ def test_one_column_of_unquoted_texts(tmp_path):
     assert cells(tmp_path / "a.csv", expected=["text"]) == {"text": ["well, yes", "no, never"]}
 
 
+def test_a_header_with_a_blank_above_the_row_numbers(tmp_path):
+    (tmp_path / "a.csv").write_text(",age\n0,31\n1,45\n")
+    assert cells(tmp_path / "a.csv") == {"unnamed": ["0", "1"], "age": ["31", "45"]}
+
+
 def test_tab_separated_text_may_hold_bare_quotes(tmp_path):
     (tmp_path / "a.tsv").write_text('id\ttext\n1\t"Yes" she said\n2\tno\n')
     assert cells(tmp_path / "a.tsv")["text"] == ['"Yes" she said', "no"]
@@ -105,7 +110,7 @@ def test_json_and_frames_keep_ids_as_they_were_written(tmp_path):
     assert cells(tmp_path / "a.json") == cells(pd.DataFrame(records)) == expected
 
 
-cell = st.text(st.sampled_from("ab1 ,;\t\n\"'=+-@é第"), max_size=8)
+cell = st.text(st.sampled_from("ab1 ,;\t\r\n\"'=+-@é第"), max_size=8)
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx"])
@@ -140,6 +145,10 @@ def numbers(**columns):
         ({"x": ["1,5", "1.234,5", "1.234"]}, [1.5, 1234.5, 1234]),
         ({"x": ["1,234", "1,234,567", "$5.50", "7 000"]}, [1234, 1234567, 5.5, 7000]),
         ({"x": ["1,234"], "y": ["0,5"]}, [1.234]),
+        ({"x": ["12 kg", "", "1,5 kg"]}, [12, np.nan, 1.5]),
+        ({"x": ["02/01/1970", "13/01/1970 12:00"]}, [1, 12.5]),
+        ({"x": ["2/1/1970", "1/13/1970"]}, [31, 12]),
+        ({"x": ["2 Jan 1970", None]}, [1, np.nan]),
         ({"x": ["1.234", "2.345"]}, [1.234, 2.345]),
         ({"x": ["1970-01-02", "1970-01-01 12:00", None]}, [1, 0.5, np.nan]),
     ],
@@ -152,6 +161,7 @@ def test_numbers_as_people_write_them(columns, expected):
     ("values", "message"),
     [
         (["1,234", "12"], "'1,234' in row 1 could have"),
+        (["01/02/2024", "03/04/2024"], "order of day and month"),
         (["1.5", "2,5"], "mixes decimal marks"),
         ([*map(str, range(30)), "thirty"], "'thirty' in row 31 is not one"),
     ],

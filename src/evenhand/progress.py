@@ -5,9 +5,10 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+if TYPE_CHECKING:
+    from rich.progress import Progress
 
 DELAY_SECONDS = 1.0
 LOG_INTERVAL_SECONDS = 15.0
@@ -16,13 +17,15 @@ _lock = threading.Lock()
 
 
 @cache
-def _display() -> Progress:
-    return Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        TimeRemainingColumn(),
-        console=Console(stderr=True),
+def _display() -> "Progress":
+    from rich import console, progress
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        console=console.Console(stderr=True),
         transient=True,
         redirect_stdout=False,
     )
@@ -34,7 +37,6 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
 
     Where standard error is no terminal, an occasional plain line stands in for the bar.
     """
-    display = _display()
     done = 0
     finished = threading.Event()
 
@@ -44,6 +46,7 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
 
     def draw_bar() -> None:
         with _lock:
+            display = _display()
             task = display.add_task(description, total=total, completed=done)
             display.start()
         while not finished.wait(0.1):
@@ -58,7 +61,7 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
             print(description + (f": {done:,}/{total:,}" if total else "..."), file=sys.stderr)
             finished.wait(LOG_INTERVAL_SECONDS)
 
-    interactive = display.console.is_terminal or display.console.is_jupyter
+    interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
     timer = threading.Timer(DELAY_SECONDS, draw_bar if interactive else write_lines)
     timer.daemon = True
     timer.start()

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 
 import typer
@@ -27,6 +28,8 @@ def main() -> None:
     # up and again at exit, would cost more than a round does.
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Results are data, whatever the locale.
     try:
         app(prog_name="evenhand")
     except EvenhandError as error:

@@ -54,6 +54,11 @@ def tidy_texts(table: pa.Table, name: str) -> list[str]:
     return [tidy(text) for text in texts(table[find_column(name, table.column_names)])]
 
 
+def id_texts(table: pa.Table, name: str) -> list[str]:
+    """Ids lose only the spaces around them, so that they join back to their source."""
+    return [text.strip() for text in texts(table[find_column(name, table.column_names)])]
+
+
 def text_column(values: Iterable[str | None]) -> pa.Array:
     return pa.array(values, pa.large_string())
 

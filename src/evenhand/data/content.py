@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from evenhand.data.cells import is_text, text_column, texts, tidy_texts
+from evenhand.data.cells import cell_text, is_text, text_column, texts, tidy_texts
 from evenhand.data.columns import Columns
 from evenhand.data.images import FOLDER_IMAGE, ImageSource, decode, image_bytes, image_source
 from evenhand.data.names import find_column, loose
@@ -22,6 +22,8 @@ from evenhand.errors import EvenhandError, counted, listed, notice
 from evenhand.progress import progress
 
 Rows = NDArray[np.int64]
+
+_TOTAL = {"total", "totals", "grand total", "sum"}
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,8 @@ def read_items(dataset: Dataset, columns: Columns) -> Items:
     with progress("Checking items"):
         dataset = replace(dataset, table=_standardised(dataset, columns))
         content = content_of(dataset, columns)
+        if columns.numeric:
+            _check_no_total(dataset.table, content, columns)
         if columns.kind != "image":
             return Items(dataset, content, *_identify(content))
     return _checked_images(dataset, content)
@@ -106,6 +110,15 @@ def _standardised(dataset: Dataset, columns: Columns) -> pa.Table:
         names = {find_column(name, table.column_names): name for name in columns.content}
     table = table.rename_columns([names.get(name, name) for name in table.column_names])
     return in_plain_notation(table, columns.numeric)
+
+
+def _check_no_total(table: pa.Table, content: Content, columns: Columns) -> None:
+    last = {loose(cell_text(cell)).strip(":") for cell in table[-1:].to_pylist()[0].values()}
+    numbers = (content.columns[name] for name in columns.numeric)
+    if last & _TOTAL and any(
+        v[-1] and np.isclose(np.nansum(v[:-1]), v[-1], rtol=0.01) for v in numbers
+    ):
+        raise EvenhandError("The last row is a total of the others, not an item. Delete it.")
 
 
 def _values(dataset: Dataset, columns: Columns, name: str) -> np.ndarray:

@@ -29,7 +29,8 @@ def header_position(rows: Sequence[Row], expected: Collection[str]) -> int:
     found = [names_found(row, expected) for row in rows]
     if max(found):
         return found.index(max(found))
-    counts = [filled(row) for row in rows]
+    # pandas and R leave the header's first cell blank, above their row numbers.
+    counts = [filled(row) if filled(row[1:]) < max(1, len(row) - 1) else len(row) for row in rows]
     usual = sorted(counts)[len(counts) * 3 // 4]
     return next(position for position, count in enumerate(counts) if 2 * count > usual)
 

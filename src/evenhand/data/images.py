@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -64,7 +65,9 @@ def image_source(cell: object, folder: Path) -> ImageSource:
         return cell
     text = "" if cell is None else str(cell)
     if text.startswith("data:") and ";base64," in text:
-        return base64.b64decode(text.partition(",")[2] + "==")
+        with suppress(ValueError):
+            return base64.b64decode(text.partition(",")[2] + "==")
+        return b""
     return str(folder / text) if text.strip() else b""
 
 
@@ -84,7 +87,7 @@ def decode(data: bytes, size: int) -> Image.Image:
             return _to_rgb(ImageOps.exif_transpose(opened))
     except UnidentifiedImageError as error:
         raise EvenhandError("not an image") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Each of Pillow's decoders fails in its own way.
         raise EvenhandError(str(error)) from error
 
 
@@ -95,10 +98,11 @@ def suffix_of(data: bytes) -> str:
 
 def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        # Pillow would clip deep images to white. Their true range is unknown, so stretch it.
+        # Pillow would clip deep images to white. Take the least usual range that holds them.
         values = np.nan_to_num(np.asarray(image, dtype=np.float32))
         values = values - min(values.min(), 0)
-        image = Image.fromarray((values * (255 / (values.max() or 1))).round().astype(np.uint8))
+        white = next((top for top in (1, 255, 4095, 65535) if values.max() <= top), values.max())
+        image = Image.fromarray((values * (255 / white)).round().astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")

@@ -17,10 +17,10 @@ def tidy(text: str) -> str:
 
 
 def loose(name: str) -> str:
-    """What two spellings of a name share, whatever their spacing, case or trailing `.0`."""
-    key = tidy(name).casefold()
+    """What two spellings of a name share, whatever their case, spacing, width or ending."""
+    key = tidy(unicodedata.normalize("NFKC", name)).casefold()
     whole = _WHOLE_NUMBER.fullmatch(key)
-    return whole[1] if whole else key
+    return whole[1] if whole else key.removesuffix(".") or key
 
 
 def match(name: str, known: Collection[str]) -> str | None:

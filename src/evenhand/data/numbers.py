@@ -1,13 +1,14 @@
 """Numbers in text cells: decimal commas, thousands separators, dates and missing values."""
 
+import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from evenhand.data import dates
 from evenhand.data.cells import is_text, text_column, texts
 from evenhand.errors import EvenhandError
 
@@ -15,8 +16,9 @@ _MISSING = (
     r"(?i)^(|-+|\x{2013}|\x{2014}|\.|\?|na|n/a|n\.a\.|nan|nat|null|none|missing|unknown|<na>|[-+]?inf(inity)?"
     r"|#(n/a|div/0!|value!|num!|ref!|name\?|null!))$"
 )
-_DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?$"
+_DATE = f"{dates.ISO}|{dates.LOCAL}"
 _ORNAMENT = "^[$€£¥] ?|[ \u00a0]?[$€£¥%]$"
+_UNIT = re.compile(r"(?<=\d)\s[^\d\s]{1,8}$")
 _SPACES = " \u00a0\u202f'\u2019"
 # Past this many different numbers, a column with a few words in it is no list of categories.
 _MANY_NUMBERS = 20
@@ -44,7 +46,7 @@ def is_numeric(column: pa.ChunkedArray) -> bool:
 
 
 def in_plain_notation(table: pa.Table, names: Sequence[str]) -> pa.Table:
-    """The table with these columns' numbers respelt as `1234.5`, where they are not already.
+    """The table with these columns' numbers respelt as `1234.5`, and dates as `2024-01-31`.
 
     `1,234` can be read two ways, so the other cells of its column decide, and then the file's.
     """
@@ -55,13 +57,13 @@ def in_plain_notation(table: pa.Table, names: Sequence[str]) -> pa.Table:
         evidence = marks[name] or in_file
         mark = next(iter(evidence)) if len(evidence) == 1 else _assume_point(name, values)
         thousands = {".": ",", ",": "."}[mark]
-        plain = pc.replace_substring_regex(values, f"[{thousands}{_SPACES}]", "")
-        plain = pc.replace_substring(plain, ",", ".")
         source = _as_text(table[name])
-        keep = pc.match_substring_regex(values, _DATE).fill_null(True)
-        table = table.set_column(
-            table.column_names.index(name), name, pc.if_else(keep, source, plain)
-        )
+        plain = pc.replace_substring_regex(source, rf"[{thousands}{_SPACES}](\d{{3}})", r"\1")
+        plain = pc.if_else(_matches(values, _DATE), source, pc.replace_substring(plain, ",", "."))
+        if (local := _matches(values, dates.LOCAL)).any():
+            iso = dates.to_iso(name, values.filter(local).unique().to_pylist())
+            plain = pc.if_else(local, text_column([iso.get(v) for v in texts(values)]), plain)
+        table = table.set_column(table.column_names.index(name), name, plain)
     return table
 
 
@@ -73,8 +75,8 @@ def to_floats(column: pa.ChunkedArray) -> NDArray[np.float64]:
         values = _cleaned(column)
         is_number = pc.match_substring_regex(values, _PLAIN).fill_null(True)
         floats = pc.if_else(is_number, values, None).cast(pa.float64()).to_numpy().copy()
-        dates = texts(values.filter(pc.invert(is_number)))
-        floats[~is_number.to_numpy()] = [_days(date) for date in dates]
+        others = texts(values.filter(pc.invert(is_number)))
+        floats[~is_number.to_numpy()] = [dates.days(date) for date in others]
     return np.where(np.isfinite(floats), floats + 0.0, np.nan)
 
 
@@ -91,7 +93,12 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
 def _cleaned(column: pa.ChunkedArray) -> pa.ChunkedArray:
     values = pc.utf8_trim_whitespace(_as_text(column))
     values = pc.replace_substring(pc.replace_substring_regex(values, _ORNAMENT, ""), "\u2212", "-")
-    return pc.if_else(pc.match_substring_regex(values, _MISSING), None, values)
+    values = pc.if_else(pc.match_substring_regex(values, _MISSING), None, values)
+    first = pc.first(values).as_py() or ""
+    # A unit that every cell shares, as in "12 kg", says nothing.
+    if (unit := _UNIT.search(first)) and pc.all(pc.ends_with(values, unit[0])).as_py():
+        return pc.utf8_slice_codeunits(values, 0, -len(unit[0]))
+    return values
 
 
 def _matches(values: pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:
@@ -131,11 +138,3 @@ def _assume_point(name: str, values: pa.ChunkedArray) -> str:
 def _first(values: pa.ChunkedArray, where: NDArray[np.bool_]) -> str:
     row = int(where.argmax())
     return f"{values[row].as_py()[:80]!r} in row {row + 1}"
-
-
-def _days(date: str) -> float:
-    try:
-        moment = datetime.fromisoformat(date)
-    except ValueError as error:
-        raise EvenhandError(f"{date!r} is not a date. Correct or empty that cell.") from error
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400

@@ -66,11 +66,18 @@ def _checked(table: pa.Table, name: str) -> pa.Table:
         raise EvenhandError(f"{name} has no rows. Give a table with a header and rows below it.")
     names = [tidy(name) for name in table.column_names]
     check_header(names)
-    columns = [
-        column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
-        for column in table.columns
-    ]
-    return pa.table(columns, names=names)
+    return pa.table(
+        [column.cast(_plain_type(column.type)) for column in table.columns], names=names
+    )
+
+
+def _plain_type(kind: pa.DataType) -> pa.DataType:
+    """One type for text and one for bytes, each with room for more than 2 GB."""
+    if pa.types.is_dictionary(kind):
+        return _plain_type(kind.value_type)
+    if kind in (pa.string(), pa.string_view()):
+        return pa.large_string()
+    return pa.large_binary() if kind in (pa.binary(), pa.binary_view()) else kind
 
 
 def _from_memory(data: Any) -> pa.Table:

@@ -6,6 +6,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TextIO
 
 import pyarrow as pa
@@ -37,8 +38,9 @@ def write_table(table: pa.Table, path: Path) -> None:
 
 
 def _print_delimited(table: pa.Table, file: TextIO, delimiter: str) -> None:
-    # The default line end makes the writer quote a cell that holds either CR or LF.
-    writer = csv.writer(file, delimiter=delimiter)
+    # Only with CRLF as its line end does the writer quote a lone CR, but shell tools want LF.
+    lines = SimpleNamespace(write=lambda row: file.write(row[:-2] + "\n"))
+    writer = csv.writer(lines, delimiter=delimiter)
     writer.writerow(map(shield_formula, table.column_names))
     for batch in table.to_batches(max_chunksize=4096):
         columns = (map(shield_formula, texts(column)) for column in batch.columns)

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from evenhand.data.cells import check_unique, tidy_texts
+from evenhand.data.cells import check_unique, id_texts, tidy_texts
 from evenhand.data.names import class_spellings, loose, match
 from evenhand.data.reading import read_data
 from evenhand.errors import EvenhandError, counted, listed, notice
@@ -34,13 +35,15 @@ class Imported:
 def import_labels(
     folder: Path, data: Any, *, overwrite: bool, by: str | None, encoding: str | None
 ) -> Imported:
+    if hasattr(data, "items") and all(np.isscalar(v) or v is None for _, v in data.items()):
+        data = [{"id": name, "label": label} for name, label in data.items()]
     table = read_data(data, encoding=encoding, expected=("id", "label")).table
     given = _answers_in(table)
     if not given:
         notice("No row has a label. Fill in the 'label' column, save, and try again.")
     with transaction(folder, write=True) as log:
         state = replay(log)
-        ids = tidy_texts(table, "id")
+        ids = id_texts(table, "id")
         check_unique(ids[position] for position in given)
         items = state.find(log, (ids[position] for position in given))
         _check_content(Sources(folder, state), state, table, list(given), items)
@@ -112,8 +115,10 @@ def check_no_labels_lost(folder: Path, path: Path) -> None:
     """Refuse to write over a batch whose labels were typed in but never imported."""
     try:
         table = read_data(path, expected=("id", "label")).table
-        ids, labels = tidy_texts(table, "id"), tidy_texts(table, "label")
+        ids, labels = id_texts(table, "id"), tidy_texts(table, "label")
     except EvenhandError:
+        return
+    if {"prediction", "confidence"} <= set(table.column_names):  # Its labels came from its input.
         return
     with transaction(folder) as log:
         typed = log.items("id", (name for name, label in zip(ids, labels, strict=True) if label))

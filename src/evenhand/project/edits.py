@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from evenhand.data.names import class_names, match, tidy
+from evenhand.data.names import class_names, match
 from evenhand.errors import EvenhandError, listed, suggestion
 from evenhand.project.log import transaction
 from evenhand.project.state import State, replay
@@ -23,7 +23,7 @@ def undo(folder: Path) -> int:
 def remove(folder: Path, ids: Sequence[str]) -> int:
     with transaction(folder, write=True) as log:
         state = replay(log)
-        rows = sorted({item.row for item in state.find(log, map(tidy, ids))})
+        rows = sorted({item.row for item in state.find(log, map(str.strip, ids))})
         if len(rows) + len(state.removed) == state.size:
             raise EvenhandError("That would leave no items. Add others first.")
         if rows:

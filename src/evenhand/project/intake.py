@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from evenhand.data.cells import check_unique, tidy_texts
+from evenhand.data.cells import check_unique, id_texts, tidy_texts
 from evenhand.data.content import Items
 from evenhand.data.images import FOLDER_ID
-from evenhand.data.names import match, tidy
+from evenhand.data.names import match
 from evenhand.errors import EvenhandError, counted, listed, notice
 from evenhand.project.answers import UNASKED, classes_of, record_answers
 from evenhand.project.log import Item, Log
@@ -49,11 +49,11 @@ def ids_of(items: Items, state: State, prefix: str = "") -> list[str] | None:
         if prefix:
             raise EvenhandError("This project assigns its own ids, so it needs no --id-prefix.")
         return None
-    ids = tidy_texts(items.dataset.table, column)
+    ids = id_texts(items.dataset.table, column)
     if "" in ids:
         raise EvenhandError(f"Row {ids.index('') + 1} has no id in {column!r}. Give every row one.")
     check_unique(ids)
-    return [tidy(prefix + name) for name in ids] if prefix else ids
+    return [prefix.lstrip() + name for name in ids] if prefix else ids
 
 
 def labels_of(items: Items, state: State, column: str | None) -> list[str]:
@@ -88,14 +88,13 @@ def admit(folder: Path, log: Log, state: State, arrival: Arrival) -> Added:
         log.add_items(zip(rows.values(), names, fingerprints, empty, strict=True))
     labels = _fresh_labels(log, state, arrival.labels, known | rows)
     record_answers(log, state, labels, otherwise="random" if arrival.labels_are_random else UNASKED)
-    return Added(
-        added=len(new),
-        labelled=len(labels),
-        empty=int(items.empty[new].sum()),
-        known=len(known) - len(restored),
-        restored=len(restored),
-        positions=new,
-    )
+    added = tally(items, new, len(labels))
+    return replace(added, known=len(known) - len(restored), restored=len(restored))
+
+
+def tally(items: Items, positions: list[int], labelled: int) -> Added:
+    empty = int(items.empty[positions].sum())
+    return Added(added=len(positions), labelled=labelled, empty=empty, positions=positions)
 
 
 def _fresh_labels(

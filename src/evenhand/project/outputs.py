@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from evenhand.data.cells import text_column, tidy_texts
+from evenhand.data.cells import id_texts, text_column
 from evenhand.data.images import suffix_of
 from evenhand.data.names import loose, unused
 from evenhand.data.writing import check_output, write_table
@@ -128,7 +128,7 @@ def _shown(folder: Path, state: State, items: list[Item]) -> pa.Table:
 
 def _beside_ours(table: pa.Table, ids: list[str]) -> pa.Table:
     """Our ids, then the user's columns, renaming any that `label` would take for ours."""
-    if "id" in table.column_names and tidy_texts(table, "id") == ids:
+    if "id" in table.column_names and id_texts(table, "id") == ids:
         table = table.drop_columns(["id"])
     names = [
         unused(f"source_{name}", table.column_names)

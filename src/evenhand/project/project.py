@@ -150,8 +150,6 @@ class Project:
         """Import a table of `id`, `label` and perhaps `skip`, or a dict from id to label."""
         from evenhand.project.answers import import_labels
 
-        if isinstance(data, dict) and all(isinstance(v, str | int) for v in data.values()):
-            data = {"id": list(data), "label": list(data.values())}
         return import_labels(self.path, data, overwrite=overwrite, by=by, encoding=encoding)
 
     def undo(self) -> int:

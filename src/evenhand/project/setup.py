@@ -19,7 +19,7 @@ from evenhand.data.roles import Roles, assign_columns
 from evenhand.errors import EvenhandError, notice
 from evenhand.progress import progress
 from evenhand.project.embeddings import CACHE, UNFINISHED, live_rows, pool_embeddings
-from evenhand.project.intake import Added, Arrival, admit, ids_of, labels_of
+from evenhand.project.intake import Added, Arrival, admit, ids_of, labels_of, tally
 from evenhand.project.log import FILE_NAME, transaction
 from evenhand.project.sources import Sources
 from evenhand.project.state import State, replay
@@ -73,7 +73,6 @@ def create(
             log.record("set", settings)
             log.record("declare", {"classes": classes})
         elif _same_start(stored := replay(log), state):
-            notice("Carrying on from where `init` was interrupted.")
             state = stored
         else:
             raise _exists(folder)
@@ -82,6 +81,9 @@ def create(
         if resumed and added.added:
             (folder / state.sources[-1].file).unlink()
             raise _exists(folder)
+    if resumed:
+        notice("Carrying on from where `init` was interrupted.")
+        added = tally(items, items.readable().tolist(), len(state.labels))
     return _encode(folder, chosen, items.content, added, device)
 
 

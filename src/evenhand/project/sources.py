@@ -33,7 +33,7 @@ def store(folder: Path, log: Log, state: State, dataset: Dataset, *, never_ask: 
         replacing(folder / source.file) as draft,
         pa.ipc.new_file(str(draft), dataset.table.schema) as writer,
     ):
-        writer.write_table(dataset.table)
+        writer.write_table(dataset.table.combine_chunks())  # In one piece, rows are found at once.
     log.record("add", asdict(source))
     state.sources.append(source)
 

@@ -1,6 +1,7 @@
 """Finding and loading a pretrained model: safetensors weights only, and none of its own code."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from hashlib import file_digest, sha256
@@ -16,6 +17,7 @@ from evenhand.errors import EvenhandError
 from evenhand.progress import progress
 
 _FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
+_UNUSED_LAYERS = re.compile("pooler|decoder|mask_token")
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*", "coreml/*"]
 
 
@@ -77,9 +79,12 @@ def loading(spec: Spec, purpose: str) -> Iterator[Any]:
 def load_network(transformers: Any, folder: Path, device: torch.device) -> Any:
     # Layers that the weights lack, such as a pooler, would draw from the user's random stream.
     with torch.random.fork_rng(devices=[]):
-        network = transformers.AutoModel.from_pretrained(
-            folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32
-        )
+        network, report = transformers.AutoModel.from_pretrained(
+            folder, use_safetensors=True, trust_remote_code=False, dtype=torch.float32,
+            output_loading_info=True,
+        )  # fmt: skip
+    if missing := [name for name in report["missing_keys"] if not _UNUSED_LAYERS.search(name)]:
+        raise ValueError(f"its weights lack {min(missing)}")
     return network.to(device).eval().requires_grad_(False)
 
 

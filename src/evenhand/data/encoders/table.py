@@ -1,14 +1,15 @@
 """Mixed tables: numbers standardised, categories one-hot, and missing values marked."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenhand.data.columns import Columns
 from evenhand.data.content import Content
-from evenhand.data.encoders.base import Encoder, Spec, Vectors
-from evenhand.errors import EvenhandError, notice
+from evenhand.data.encoders.base import Batch, Encoder, Spec, Vectors
+from evenhand.errors import EvenhandError, listed, notice
 
 MAX_CATEGORIES = 100
 # A slip such as an age of 9999 must not decide the scale of its column, or swamp a prediction.
@@ -38,6 +39,18 @@ def table_spec(columns: Columns, content: Content) -> Spec:
 
 
 class TableEncoder(Encoder):
+    def batches(self, content: Content) -> Iterator[Batch]:
+        for name, known in self.spec["categories"].items():
+            new = Counter(content.columns[name])
+            for category in ["", *known]:
+                del new[category]
+            if len(known) < MAX_CATEGORIES and 2 * new.total() > len(content):
+                notice(
+                    f"Most values in {name!r} are new to the model, such as {listed(new, 3)}. "
+                    f"It knows {listed(known, 3)}."
+                )
+        return super().batches(content)
+
     def encode(self, content: Content) -> Vectors:
         blocks = []
         for name, fit in self.spec["numbers"].items():
