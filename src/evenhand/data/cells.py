@@ -3,13 +3,15 @@
 import base64
 import json
 import math
-import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime, time
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from evenhand.data.names import find_column, tidy
 from evenhand.errors import EvenhandError, listed
@@ -18,7 +20,8 @@ BYTES_PREFIX = "data:application/octet-stream;base64,"
 
 # What a spreadsheet would run as a formula, behind any apostrophes. Plain numbers, and bare
 # signs such as the classes + and -, are harmless and are left alone.
-_FORMULA = re.compile(r"'*(?![-+]+\Z|[-+][\d.,]+(?:[eE][-+]?\d+)?\Z)[-+=@\t\r]")
+_FORMULA = r"^'*[-+=@\t\r]"
+_HARMLESS = r"^'*([-+]+|[-+][\d.,]+([eE][-+]?\d+)?)$"
 
 
 def cell_text(value: object) -> str:
@@ -46,12 +49,34 @@ def is_text(column: pa.ChunkedArray) -> bool:
     return bool(pa.types.is_string(column.type) or pa.types.is_large_string(column.type))
 
 
-def texts(column: pa.ChunkedArray) -> list[str]:
-    return [cell_text(value) for value in column.to_pylist()]
+def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """The column as `cell_text` spells it."""
+    if column.type == pa.float32():  # Through Python, it would grow nine meaningless digits.
+        column = pc.if_else(pc.is_nan(column), None, column)
+    elif not (is_text(column) or pa.types.is_integer(column.type)):
+        return text_column([cell_text(value) for value in column.to_pylist()])
+    column = column.cast(pa.large_string()).fill_null("")
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def texts(column: pa.Array | pa.ChunkedArray) -> list[str]:
+    return list(as_text(column).to_pylist())
+
+
+def distinct(column: pa.ChunkedArray) -> tuple[pa.Array, NDArray[np.int32]]:
+    """The different texts in a column, and which of them each row has."""
+    encoded = as_text(column).dictionary_encode()
+    return encoded.dictionary, np.asarray(encoded.indices)
+
+
+def respelt(column: pa.ChunkedArray, spell: Callable[[str], str]) -> np.ndarray:
+    """`spell` of each row's text, worked out once for each different text."""
+    values, rows = distinct(column)
+    return np.fromiter(map(spell, values.to_pylist()), dtype=object)[rows]
 
 
 def tidy_texts(table: pa.Table, name: str) -> list[str]:
-    return [tidy(text) for text in texts(table[find_column(name, table.column_names)])]
+    return list(respelt(table[find_column(name, table.column_names)], tidy))
 
 
 def id_texts(table: pa.Table, name: str) -> list[str]:
@@ -77,10 +102,20 @@ def check_unique(ids: Iterable[str]) -> None:
         raise EvenhandError(f"Repeated ids: {listed(repeated)}. Give each id one row.")
 
 
-def shield_formula(text: str) -> str:
+def shield_formulas(cells: pa.Array) -> pa.Array:
     """Put an apostrophe before text that a spreadsheet would run."""
-    return f"'{text}" if _FORMULA.match(text) else text
+    return pc.if_else(_runs(cells), pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
 
 
-def unshield_formula(text: str) -> str:
-    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+def unshield_formulas(cells: pa.Array) -> pa.Array:
+    shielded = pc.starts_with(cells, "'")
+    if not shielded.true_count:
+        return cells
+    return pc.if_else(pc.and_(shielded, _runs(cells)), pc.utf8_slice_codeunits(cells, 1), cells)
+
+
+def _runs(cells: pa.Array) -> pa.Array:
+    formula = pc.match_substring_regex(cells, _FORMULA)
+    if not formula.true_count:
+        return formula
+    return pc.and_not(formula, pc.match_substring_regex(cells, _HARMLESS))

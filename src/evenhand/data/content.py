@@ -1,9 +1,9 @@
 """An item's content in one canonical form, which encoders read and fingerprints identify."""
 
-import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 
@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from evenhand.data.cells import cell_text, is_text, text_column, texts, tidy_texts
+from evenhand.data.cells import cell_text, is_text, respelt, texts
 from evenhand.data.columns import Columns
 from evenhand.data.images import FOLDER_IMAGE, ImageSource, decode, image_bytes, image_source
-from evenhand.data.names import find_column, loose
+from evenhand.data.names import find_column, loose, tidy
 from evenhand.data.numbers import in_plain_notation, to_floats
 from evenhand.data.reading import Dataset
 from evenhand.errors import EvenhandError, counted, listed, notice
@@ -52,16 +52,41 @@ class Content:
 
 @dataclass(frozen=True)
 class Items:
-    """A dataset's content. Copies share a fingerprint; `broken` says why a row is unreadable."""
+    """A dataset's content. `broken` says why each unreadable row is so."""
 
     dataset: Dataset
     content: Content
-    fingerprints: NDArray[np.int64]
-    empty: NDArray[np.bool_]
     broken: dict[int, str] = field(default_factory=dict)
+    file_fingerprints: NDArray[np.int64] | None = None
 
     def readable(self) -> Rows:
-        return np.delete(np.arange(len(self.empty)), list(self.broken))
+        return np.delete(np.arange(len(self.content)), list(self.broken))
+
+    @cached_property
+    def fingerprints(self) -> NDArray[np.int64]:
+        """What copies have in common. Projects store these, so they must never change."""
+        if self.file_fingerprints is not None:
+            return self.file_fingerprints
+        words, numbers = self._words_and_numbers()
+        # Tidied text never holds the unit separator.
+        joined = map("\x1f".join, zip(*words, strict=True)) if words else [""] * len(numbers)
+        with progress("Looking for copies"):
+            records = (
+                row.tobytes() + text.encode() for row, text in zip(numbers, joined, strict=True)
+            )
+            return np.fromiter(map(fingerprint, records), dtype=np.int64)
+
+    @cached_property
+    def empty(self) -> NDArray[np.bool_]:
+        words, numbers = self._words_and_numbers()
+        blank = [np.isnan(numbers).all(axis=1), *(values == "" for values in words)]
+        return np.asarray(np.all(blank, axis=0))
+
+    def _words_and_numbers(self) -> tuple[list[np.ndarray], np.ndarray]:
+        columns = self.content.columns.values()
+        arrays = [values for values in columns if values.dtype != object]
+        numbers = np.column_stack(arrays) if arrays else np.empty((len(self.content), 0))
+        return [values for values in columns if values.dtype == object], numbers
 
 
 def read_items(dataset: Dataset, columns: Columns) -> Items:
@@ -72,7 +97,7 @@ def read_items(dataset: Dataset, columns: Columns) -> Items:
         if columns.numeric:
             _check_no_total(dataset.table, content, columns)
         if columns.kind != "image":
-            return Items(dataset, content, *_identify(content))
+            return Items(dataset, content)
     return _checked_images(dataset, content)
 
 
@@ -126,21 +151,13 @@ def _values(dataset: Dataset, columns: Columns, name: str) -> np.ndarray:
     if columns.kind == "embedding":
         return _vectors(name, column)
     if columns.kind == "image":
-        return _objects(image_source(cell, dataset.folder) for cell in column.to_pylist())
+        sources = (image_source(cell, dataset.folder) for cell in column.to_pylist())
+        return np.fromiter(sources, dtype=object)
     if columns.kind == "text":
         if "binary" in str(column.type):
             raise EvenhandError(f"Column {name!r} holds bytes, not text. For images, use --image.")
-        return _objects(tidy_texts(dataset.table, name))
-    if name in columns.numeric:
-        return to_floats(column)
-    encoded = (column if is_text(column) else text_column(texts(column))).fill_null("")
-    spellings = pc.unique(encoded)
-    categories = _objects(loose(spelling) for spelling in spellings.to_pylist())
-    return np.asarray(categories[np.asarray(pc.index_in(encoded, spellings))])
-
-
-def _objects(values: Iterable[object]) -> np.ndarray:
-    return np.fromiter(values, dtype=object)
+        return respelt(column, tidy)
+    return to_floats(column) if name in columns.numeric else respelt(column, loose)
 
 
 def _vectors(name: str, column: pa.ChunkedArray) -> NDArray[np.float32]:
@@ -172,22 +189,6 @@ def _parse_vector(text: str) -> list[float]:
     return [float(value) for value in text.strip().strip("[]()").replace(",", " ").split()]
 
 
-def _identify(content: Content) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    """Each row's fingerprint, and whether it has nothing in it. Stored, so never to change."""
-    words = [values for values in content.columns.values() if values.dtype == object]
-    arrays = [values for values in content.columns.values() if values.dtype != object]
-    numbers = np.column_stack(arrays) if arrays else np.empty((len(content), 0))
-    fingerprints = np.fromiter(
-        (
-            fingerprint(row.tobytes() + json.dumps(cells).encode())
-            for row, *cells in zip(numbers, *words, strict=True)
-        ),
-        dtype=np.int64,
-    )
-    empty = np.all([np.isnan(numbers).all(axis=1), *(values == "" for values in words)], axis=0)
-    return fingerprints, empty
-
-
 def _checked_images(dataset: Dataset, content: Content) -> Items:
     """Decode every image once, so that a broken one is known before it gets an id."""
 
@@ -217,4 +218,4 @@ def _checked_images(dataset: Dataset, content: Content) -> Items:
     if broken:
         notice("\n".join([f"Left out {counted(len(broken), 'unreadable image')}:", *faults]))
     fingerprints = np.array([0 if isinstance(r, str) else r for r in results], dtype=np.int64)
-    return Items(dataset, content, fingerprints, np.zeros(len(sources), dtype=bool), broken)
+    return Items(dataset, content, broken, fingerprints)

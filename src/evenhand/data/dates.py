@@ -1,7 +1,7 @@
 """Dates in text cells, as ISO 8601 and as spreadsheets write them."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -16,7 +16,7 @@ LOCAL = (
 _ORDERS = ["%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
 
 
-def to_iso(column: str, dates: Collection[str]) -> dict[str, str]:
+def to_iso(column: str, dates: Sequence[str]) -> tuple[str, ...]:
     """Respell a column's local dates. Together they must show whether day or month is first."""
     readings = set()
     for order in _ORDERS:
@@ -24,10 +24,10 @@ def to_iso(column: str, dates: Collection[str]) -> dict[str, str]:
             readings.add(tuple(_parse(date, order) for date in dates))
     if len(readings) != 1:
         raise EvenhandError(
-            f"The dates in column {column!r}, such as {next(iter(dates))!r}, do not settle on one "
+            f"The dates in column {column!r}, such as {dates[0]!r}, do not settle on one "
             "order of day and month. Write them as 2024-01-31, or leave them out with --ignore."
         )
-    return dict(zip(dates, readings.pop(), strict=True))
+    return readings.pop()
 
 
 def days(date: str) -> float:

@@ -3,7 +3,7 @@
 import csv
 import io
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -11,7 +11,6 @@ from pathlib import Path
 import charset_normalizer
 import pyarrow as pa
 
-from evenhand.data.cells import text_column, unshield_formula
 from evenhand.data.grid import HEADER_SEARCH_ROWS, filled, grid_table, header_position, names_found
 from evenhand.errors import EvenhandError, notice
 
@@ -58,12 +57,7 @@ def read_delimited(path: Path, encoding: str | None, expected: Collection[str]) 
         return pa.table({})
     start = header_position([row for _, row in records[:HEADER_SEARCH_ROWS]], expected)
     _check_widths(records[start:], delimiter)
-    header, *rows = (row for _, row in records[start:])
-    return grid_table([unshield_formula(name) for name in header], rows, _column)
-
-
-def _column(cells: Sequence[str]) -> pa.Array:
-    return text_column([unshield_formula(cell) if cell[:1] == "'" else cell for cell in cells])
+    return grid_table([row for _, row in records[start:]], shielded=True)
 
 
 def _records(lines: list[str], delimiter: str, *, quoted: bool = True) -> Iterator[Record]:

@@ -1,13 +1,13 @@
 """Finding the table in a grid of cells that may have a title, notes and empty rows."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
-from itertools import zip_longest
+from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from evenhand.data.cells import cell_text
+from evenhand.data.cells import cell_text, unshield_formulas
 from evenhand.data.names import loose, tidy, unused
 from evenhand.errors import EvenhandError, listed
 
@@ -35,16 +35,20 @@ def header_position(rows: Sequence[Row], expected: Collection[str]) -> int:
     return next(position for position, count in enumerate(counts) if 2 * count > usual)
 
 
-def grid_table(
-    header: Row, rows: Sequence[Row], make_column: Callable[[Sequence[Any]], pa.Array]
-) -> pa.Table:
-    """The rows under their header. Columns with neither a name nor a value are dropped."""
-    names = [tidy(cell_text(cell)) for cell in header]
+def grid_table(rows: Sequence[Sequence[str]], *, shielded: bool = False) -> pa.Table:
+    """Rows of text, the first being the header. Columns with no name and no value are dropped."""
+    width = max(map(len, rows))
+    padded = [row if len(row) == width else [*row, *[""] * (width - len(row))] for row in rows]
+    cells = pa.array(padded, pa.list_(pa.large_string(), width)).flatten()
+    if shielded:
+        cells = unshield_formulas(cells)
+    names = [tidy(name) for name in cells[:width].to_pylist()]
     check_header([name for name in names if name])
     columns: dict[str, pa.Array] = {}
-    for name, *cells in zip_longest(names, *rows, fillvalue=""):
-        if name or filled(cells):
-            columns[name or unused("unnamed", [*names, *columns])] = make_column(cells)
+    for position, name in enumerate(names):
+        column = cells.take(np.arange(width + position, len(cells), width))
+        if name or filled(column.unique().to_pylist()):
+            columns[name or unused("unnamed", [*names, *columns])] = column
     return pa.table(columns)
 
 

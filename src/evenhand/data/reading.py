@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from evenhand.data.cells import cell_text, column_of, text_column
+from evenhand.data.cells import cell_text, column_of
 from evenhand.data.delimited import read_delimited, read_text
 from evenhand.data.grid import (
     HEADER_SEARCH_ROWS,
@@ -154,8 +154,8 @@ def _read_workbook(path: Path, encoding: str | None, expected: Collection[str]) 
     chosen = max(sheets, key=promise)
     if len(sheets) > 1:
         notice(f"{path.name} has several sheets. Only {chosen!r} was read.")
-    header, *rows = sheets[chosen][header_position(sheets[chosen], expected) :]
-    return grid_table(header, rows, lambda cells: text_column([cell_text(cell) for cell in cells]))
+    rows = sheets[chosen][header_position(sheets[chosen], expected) :]
+    return grid_table([[cell_text(cell) for cell in row] for row in rows])
 
 
 _READERS: dict[str, Callable[[Path, str | None, Collection[str]], pa.Table]] = {

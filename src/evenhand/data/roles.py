@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from evenhand.data.cells import tidy_texts
+from evenhand.data.cells import distinct
 from evenhand.data.columns import Columns, Kind
 from evenhand.data.images import FOLDER_ID, FOLDER_IMAGE
 from evenhand.data.names import as_names, find_column, loose, match
@@ -110,7 +110,7 @@ def _table_features(table: pa.Table, roles: Roles) -> tuple[tuple[str, ...], tup
         if name in numeric:
             reasons[name] = _unfit_numbers(name, to_floats(plain[name]))
         elif not reasons[name]:
-            reasons[name] = _unfit_categories(tidy_texts(table, name))
+            reasons[name] = _unfit_categories(table[name])
     features = tuple(name for name in usable if not reasons.get(name))
     if left_out := [f"{name!r} ({reason})" for name, reason in reasons.items() if reason]:
         notice(f"Not used as features: {', '.join(left_out)}. To use one, pass --feature COL.")
@@ -130,11 +130,12 @@ def _unfit(name: str, column: pa.ChunkedArray) -> str | None:
     return None
 
 
-def _unfit_categories(cells: list[str]) -> str | None:
-    values = [cell for cell in cells if cell]
-    if not values:
+def _unfit_categories(column: pa.ChunkedArray) -> str | None:
+    values, rows = distinct(column)
+    filled = np.array([bool(value.strip()) for value in values.to_pylist()])
+    if not filled.any():
         return "it is empty"
-    if len(values) > 1 and len(set(values)) > 0.95 * len(values):
+    if filled.sum() > max(1, 0.95 * filled[rows].sum()):
         return "it is unique to nearly every row; for prose, use --text"
     return None
 

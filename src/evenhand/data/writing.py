@@ -1,18 +1,17 @@
 """Writing a table in the format that the file's suffix names."""
 
-import csv
 import json
 import math
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, TextIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from evenhand.data.cells import cell_text, shield_formula, texts
+from evenhand.data.cells import as_text, cell_text, shield_formulas, text_column
 from evenhand.errors import EvenhandError, listed, notice
 from evenhand.files import replacing
 from evenhand.progress import progress
@@ -38,13 +37,20 @@ def write_table(table: pa.Table, path: Path) -> None:
 
 
 def _print_delimited(table: pa.Table, file: TextIO, delimiter: str) -> None:
-    # Only with CRLF as its line end does the writer quote a lone CR, but shell tools want LF.
-    lines = SimpleNamespace(write=lambda row: file.write(row[:-2] + "\n"))
-    writer = csv.writer(lines, delimiter=delimiter)
-    writer.writerow(map(shield_formula, table.column_names))
-    for batch in table.to_batches(max_chunksize=4096):
-        columns = (map(shield_formula, texts(column)) for column in batch.columns)
-        writer.writerows(zip(*columns, strict=True))
+    """Arrow's writer would quote every text, and Python's is many times slower."""
+    header = [text_column([name]) for name in table.column_names]
+    for columns in [header, *(batch.columns for batch in table.to_batches(max_chunksize=8192))]:
+        cells = (_quoted(shield_formulas(as_text(column)), delimiter) for column in columns)
+        lines = pc.binary_join_element_wise(*cells, pa.scalar(delimiter, pa.large_string()))
+        file.write("\n".join([*lines.to_pylist(), ""]))
+
+
+def _quoted(cells: pa.Array, delimiter: str) -> pa.Array:
+    needed = pc.match_substring_regex(cells, f'[{delimiter}"\r\n]')
+    if not needed.true_count:
+        return cells
+    quoted = pc.replace_substring_regex(pc.replace_substring(cells, '"', '""'), "(?s).+", r'"\0"')
+    return pc.if_else(needed, quoted, cells)
 
 
 def _write_delimited(table: pa.Table, path: Path, delimiter: str) -> None:
@@ -83,13 +89,13 @@ def _write_workbook(table: pa.Table, path: Path) -> None:
     with xlsxwriter.Workbook(path, {"constant_memory": True}) as book:
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)
-        as_text = book.add_format({"num_format": "@"})
+        text_format = book.add_format({"num_format": "@"})
         for position, name in enumerate(table.column_names):
             # A text column keeps a typed label such as 007 or 1-2 as it was typed.
             numeric = pa.types.is_floating(table[name].type) or pa.types.is_integer(
                 table[name].type
             )
-            sheet.set_column(position, position, 20, None if numeric else as_text)
+            sheet.set_column(position, position, 20, None if numeric else text_format)
             sheet.write_string(0, position, name)
         for row, record in enumerate(_records(table), start=1):
             for position, value in enumerate(record.values()):

@@ -16,8 +16,10 @@ from evenhand.training.model import Model
 from evenhand.training.round import UNLABELLED, Pool, Round
 
 
-def draw_batch(folder: Path, k: int, strategy: str | None, seed: int, device: str | None) -> int:
-    """Choose up to k items and log them. Returns the event's number."""
+def draw_batch(
+    folder: Path, k: int, strategy: str | None, seed: int, device: str | None
+) -> tuple[State, list[int]]:
+    """Choose up to k rows and log them. Also returns the state from which they were chosen."""
     state, rows, current = _current_round(folder, strategy, seed, device)
     candidates = current.pool.candidates(np.isin(rows, list(state.answers)))
     asks: list[tuple[int, str]] = []
@@ -29,12 +31,12 @@ def draw_batch(folder: Path, k: int, strategy: str | None, seed: int, device: st
     details = {
         "request": {"k": k, "strategy": current.strategy.name, "seed": seed},
         "version": state.version,
+        "round": state.next_round,
         "candidates": len(candidates),
     }
     with transaction(folder, write=True) as log:
-        event = log.record("ask", details | {"round": replay(log).next_round})
-        log.add_asks(event, asks)
-    return event
+        log.add_asks(log.record("ask", details), asks)
+    return state, [row for row, _ in asks]
 
 
 def fit_model(folder: Path, device: str | None) -> Model:

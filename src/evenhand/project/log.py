@@ -22,7 +22,7 @@ _TABLES = {
     # A null label is a skip.
     "answers": "event INTEGER, row INTEGER, label TEXT, round INTEGER, drawn TEXT",
 }
-_INDEXES = ["items (id)", "items (fingerprint)", "asks (event)", "asks (row)", "answers (event)"]
+_INDEXES = ["items (id)", "asks (event)", "asks (row)", "answers (event)"]
 
 
 class Event(NamedTuple):

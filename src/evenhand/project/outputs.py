@@ -48,16 +48,15 @@ def next_batch(
 ) -> pa.Table:
     with transaction(folder) as log:
         state = replay(log)
+        last = state.last_ask
+        rows = list(log.asks(last.number)) if last else []
     request = {"k": k, "strategy": strategy or state.settings["strategy"], "seed": seed}
-    last = state.last_ask
-    if last and last.details["request"] == request and last.details["version"] == state.version:
-        event = last.number
-    else:
+    if not last or (last.details["request"], last.details["version"]) != (request, state.version):
         with progress("Loading PyTorch"):
             from evenhand.project.learning import draw_batch
-        event = draw_batch(folder, k, strategy, seed, device)
+        state, rows = draw_batch(folder, k, strategy, seed, device)
     with transaction(folder) as log:
-        state, items = replay(log), _items(log, list(log.asks(event)))
+        items = _items(log, rows)
     if len(items) < k:
         notice(f"Only {counted(len(items), 'distinct unlabelled item')} left to ask about.")
     table = _beside_ours(_shown(folder, state, items), [item.id for item in items])

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from evenhand.data.cells import text_column, texts
+from evenhand.data.cells import as_text
 from evenhand.data.content import Content, Rows, content_of
 from evenhand.data.groups import group_names
 from evenhand.data.names import match
@@ -105,7 +105,7 @@ def _stacked(tables: list[pa.Table]) -> pa.Table:
     def uniform(table: pa.Table) -> pa.Table:
         return pa.table(
             {
-                name: table[name] if len(types[name]) == 1 else text_column(texts(table[name]))
+                name: table[name] if len(types[name]) == 1 else as_text(table[name])
                 for name in table.column_names
             }
         )

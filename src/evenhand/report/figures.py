@@ -5,7 +5,7 @@ import io
 import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 COLOURS = ["#0072b2", "#777777", "#e69f00", "#009e73", "#cc79a7", "#d55e00", "#56b4e9"]
@@ -28,7 +28,7 @@ def learning_curves(results: pd.DataFrame, metric: str) -> str:
         axes.set_xlabel("Labels")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=7))
         axes.yaxis.set_major_locator(MaxNLocator(nbins=7, steps=[1, 2, 5, 10]))
-        axes.yaxis.set_major_formatter(PercentFormatter(1.0))
+        axes.yaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 3):g}%")
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", color="#e6e6e6")
         figure.legend(loc="outside lower center", ncols=4, frameon=False)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,7 +61,7 @@ class TableEncoder(Encoder):
                 blocks.append(np.isnan(scores))
         for name, known in self.spec["categories"].items():
             codes = {category: code for code, category in enumerate(known)}
-            found = np.array([codes.get(value, -1) for value in content.columns[name]])
+            found = np.fromiter(map(codes.get, content.columns[name], repeat(-1)), dtype=np.int32)
             blocks.append(found[:, None] == np.arange(len(known)))
         return np.column_stack(blocks).astype(np.float32)
 
