@@ -1,5 +1,7 @@
+import hashlib
 import io
 import shutil
+import struct
 
 import numpy as np
 import pandas as pd
@@ -218,3 +220,20 @@ def test_another_encoder_has_its_own_cache(tmp_path, image_folder, encodings):
     project.set(encoder="pixels")
     project.next(3)
     assert encodings.done == 48
+
+
+def test_fingerprints_are_as_stored_projects_have_them():
+    def fingerprint(data, **roles):
+        dataset = read_data(data)
+        return read_items(dataset, assign_columns(dataset, Roles.of(**roles))).fingerprints[0]
+
+    def digest(data):
+        return int.from_bytes(hashlib.sha256(data).digest()[:8], "little", signed=True)
+
+    image = saved(Image.new("RGB", (2, 2)))
+    assert fingerprint({"a": [" Cafe\u0301\n!"], "b": ["B"]}, text=["a", "b"]) == digest(
+        "Café !\x1fB".encode()
+    )
+    assert fingerprint({"c": ["Red."], "n": ["1,5"]}) == digest(struct.pack("<d", 1.5) + b"red")
+    assert fingerprint({"v": [[1, 2]]}, embedding="v") == digest(struct.pack("<ff", 1, 2))
+    assert fingerprint({"i": [image]}, image="i") == digest(image)

@@ -217,11 +217,14 @@ def test_users_columns_are_never_overwritten(make_project, blobs, caplog):
     assert (set(predicted["prediction"]), set(predicted["prediction_2"])) == ({"old"}, {"a", "b"})
 
 
-def test_labels_that_were_never_imported_are_not_written_over(project, tmp_path):
+def test_labels_that_were_never_imported_are_not_written_over(project, make_project, tmp_path):
     path = tmp_path / "batch.csv"
     project.next(5, output=path).assign(label="a").to_csv(path, index=False)
     with pytest.raises(EvenhandError, match="holds 5 labels"):
         project.next(5, output=path)
+    assert (
+        len(make_project(name="other").next(5, output=shutil.copy(path, tmp_path / "old.csv"))) == 5
+    )
     project.label(path)
     assert (
         project.next(5, output=path)["id"].tolist() == pd.read_csv(path, dtype=str)["id"].tolist()

@@ -112,7 +112,7 @@ def record_answers(
 
 
 def check_no_labels_lost(folder: Path, path: Path) -> None:
-    """Refuse to write over a batch whose labels were typed in but never imported."""
+    """Refuse to write over a batch of this project's whose labels were typed in but never imported."""
     try:
         table = read_data(path, expected=("id", "label")).table
         ids, labels = id_texts(table, "id"), tidy_texts(table, "label")
@@ -122,8 +122,8 @@ def check_no_labels_lost(folder: Path, path: Path) -> None:
         return
     with transaction(folder) as log:
         typed = log.items("id", (name for name, label in zip(ids, labels, strict=True) if label))
-        answered = log.ever_answered()
-    if lost := {i.id for i in typed} - {i.id for i in typed if i.row in answered}:
+        lost = log.last_drawn(item.row for item in typed).keys() - log.ever_answered()
+    if lost:
         raise EvenhandError(
             f"{path} holds {counted(len(lost), 'label')} that the project does not have yet. "
             f"Import it with `evenhand label {folder} {path}`, or write to another file."

@@ -20,7 +20,7 @@ def top_k(scores: NDArray[np.floating], k: int, rng: np.random.Generator) -> Row
 def cover(points: Tensor, weights: Tensor, covered: Tensor, k: int) -> Rows:
     """Greedily pick the k points that most raise the weighted likeness to a chosen point.
 
-    This is facility location under a Gaussian kernel, as in Bae et al.'s herding (2024). The
+    This is facility location under a Gaussian kernel, as in MaxHerding and UHerding. The
     kernel's width follows the points' spread, so their scale does not matter. `covered` holds
     points that count as chosen already. Shapes: (n, d), (n,) and (m, d).
     """
