@@ -8,7 +8,7 @@ from test_selection import equation_4
 from evenhand.data.cache import Embeddings
 from evenhand.evaluation.metrics import evaluate, wilson_interval
 from evenhand.selection.strategies import STRATEGIES
-from evenhand.training.networks import Head
+from evenhand.training.networks import SCALING_SAMPLE, Head
 from evenhand.training.objectives import sample_weights
 from evenhand.training.round import UNLABELLED, Pool, Round, head_schedule
 from evenhand.training.trainer import Checkpoints, Schedule, train
@@ -38,7 +38,8 @@ def make_round(size=400, labelled=90, strategy="margin", objective=None, scale=1
 def test_the_head_reaches_scikit_learns_optimum(objective, size, labelled):
     current = make_round(size, labelled, objective=objective)
     features = current.pool.features(slice(None)).numpy()
-    assert (features**2).sum(axis=1).mean() == pytest.approx(1, abs=1e-4)
+    sampling_error = 0.02 if size > SCALING_SAMPLE else 1e-4
+    assert (features**2).sum(axis=1).mean() == pytest.approx(1, abs=sampling_error)
     reference = LogisticRegression(
         C=1 / head_schedule(labelled, 3).penalty,
         class_weight=None if objective == "plain" else "balanced",

@@ -1,9 +1,12 @@
 """Where tensors live, and how many threads work on them."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from evenhand.errors import EvenhandError
 
@@ -21,6 +24,15 @@ def resolve_device(name: str | None) -> torch.device:
             f"The device {name!r} is not available. Use --device cpu, or cuda with a GPU."
         ) from error
     return torch.device(str(name))
+
+
+def shared_tensor(array: np.ndarray) -> Tensor:
+    """A tensor on the array's own memory where possible, since a pool may be mapped from disk."""
+    if array.dtype.kind != "f" or not array.dtype.isnative or min(array.strides, default=0) < 0:
+        array = array.astype(np.float64)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array)
 
 
 @contextmanager

@@ -34,7 +34,10 @@ class Embeddings:
         return len(self.slots)
 
     def __getitem__(self, rows: slice | Rows) -> Vectors:
-        return self.vectors.take(self.slots[rows], axis=0)
+        slots = self.slots[rows]
+        if len(slots) and (np.diff(slots) == 1).all():  # A run of the file needs no copy.
+            return self.vectors[slots[0] : slots[-1] + 1]
+        return self.vectors.take(slots, axis=0)
 
     def subset(self, rows: Rows) -> "Embeddings":
         return Embeddings(self.vectors, self.slots[rows])

@@ -112,7 +112,7 @@ def record_answers(
 
 
 def check_no_labels_lost(folder: Path, path: Path) -> None:
-    """Refuse to write over a batch of this project's whose labels were typed in but never imported."""
+    """Refuse to write over a batch whose labels were typed in but never imported."""
     try:
         table = read_data(path, expected=("id", "label")).table
         ids, labels = id_texts(table, "id"), tidy_texts(table, "label")

@@ -1,12 +1,12 @@
 """`select`: choosing a batch from arrays that the user's own model produced."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from evenhand.devices import shared_tensor
 from evenhand.errors import EvenhandError, check_count
 from evenhand.selection.evidence import AXES, Evidence, Rows, Source
 from evenhand.selection.strategies import Request, find_strategy
@@ -65,7 +65,9 @@ def _tensor(kind: str, values: Any) -> Tensor:
     try:
         if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
             values = torch.stack(list(values))
-        tensor = values.detach() if isinstance(values, Tensor) else _shared(np.asarray(values))
+        tensor = (
+            values.detach() if isinstance(values, Tensor) else shared_tensor(np.asarray(values))
+        )
     except (ValueError, TypeError, RuntimeError) as error:
         raise EvenhandError(f"{kind} must be numbers of shape {shape}.") from error
     if tensor.ndim != len(AXES[kind]):
@@ -75,15 +77,6 @@ def _tensor(kind: str, values: Any) -> Tensor:
         if length < least:
             raise EvenhandError(f"{kind} has shape {shape}, and needs {least} or more {axis}.")
     return tensor
-
-
-def _shared(array: np.ndarray) -> Tensor:
-    """A tensor on the array's own memory where possible, since a pool may be mapped from disk."""
-    if array.dtype.kind != "f" or not array.dtype.isnative or min(array.strides, default=0) < 0:
-        array = array.astype(np.float64)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-        return torch.from_numpy(array)
 
 
 def _source(kind: str, tensor: Tensor) -> Source:

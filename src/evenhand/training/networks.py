@@ -1,5 +1,7 @@
 """The network that is trained on cached embeddings."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -7,9 +9,10 @@ from torch import Tensor, nn
 
 from evenhand.data.cache import Embeddings
 from evenhand.data.encoders.base import Vectors
+from evenhand.devices import shared_tensor
 from evenhand.selection.evidence import CHUNK_ROWS
 
-SCALING_SAMPLE = 20_000
+SCALING_SAMPLE = 4096
 
 
 class Head(nn.Module):
@@ -42,7 +45,7 @@ class Scaler(nn.Module):
     def fit(cls, embeddings: Embeddings) -> "Scaler":
         size = len(embeddings)
         rows = np.random.default_rng(0).choice(size, min(size, SCALING_SAMPLE), replace=False)
-        sample = torch.from_numpy(embeddings[np.sort(rows)])
+        sample = torch.tensor(embeddings[np.sort(rows)])
         mean = sample.mean(dim=0)
         # Squares of very large or very small embeddings would leave float32's range.
         reach = sample.sub_(mean).abs().max()
@@ -51,7 +54,19 @@ class Scaler(nn.Module):
         return cls(mean, reach * (sample.div_(reach).square_().sum() / len(sample)).sqrt())
 
     def features(self, embeddings: Vectors) -> Tensor:
-        return (torch.from_numpy(embeddings).to(self.mean.device) - self.mean).div_(self.scale)
+        return (self._tensor(embeddings) - self.mean).div_(self.scale)
+
+    @torch.no_grad()
+    def probs(self, heads: Sequence[Head], embeddings: Vectors) -> Tensor:
+        """(heads, items, classes). With the scaling folded into the weights, one product serves."""
+        weights = torch.cat([head.weight for head in heads]) / self.scale
+        biases = torch.cat([head.bias for head in heads]) - weights @ self.mean
+        # Items go last, so that the softmax runs over whole vectors however few the classes.
+        logits = torch.addmm(biases[:, None], weights, self._tensor(embeddings).T)
+        return logits.view(len(heads), -1, len(embeddings)).softmax(dim=1).transpose(1, 2)
+
+    def _tensor(self, embeddings: Vectors) -> Tensor:
+        return shared_tensor(embeddings).to(self.mean.device)
 
 
 class Network(nn.Module):
@@ -61,9 +76,7 @@ class Network(nn.Module):
         super().__init__()
         self.encoder, self.head = encoder, head
 
-    @torch.no_grad()
     def probs(self, embeddings: Embeddings | Vectors) -> NDArray[np.float32]:
         """(items, classes), computed a chunk at a time."""
         chunks = (embeddings[n : n + CHUNK_ROWS] for n in range(0, len(embeddings), CHUNK_ROWS))
-        logits = torch.cat([self.head(self.encoder.features(chunk)) for chunk in chunks])
-        return logits.softmax(dim=1).cpu().numpy()
+        return torch.cat([self.encoder.probs([self.head], c)[0] for c in chunks]).cpu().numpy()

@@ -46,6 +46,9 @@ class Pool:
         """One askable row of each content that has no answer yet."""
         rows = np.flatnonzero(self.askable)
         rows = rows[~np.isin(self.fingerprints[rows], self.fingerprints[answered])]
+        contents = np.sort(self.fingerprints[rows])
+        if (contents[1:] != contents[:-1]).all():  # No copies, and far quicker to tell.
+            return rows
         return np.sort(rows[np.unique(self.fingerprints[rows], return_index=True)[1]])
 
 
@@ -81,19 +84,11 @@ class Round:
         return strategy.draw(Request(evidence, candidates, self.labelled, k, rng))
 
     def evidence(self) -> Evidence:
-        def probs_from(heads: Callable[[], list[torch.nn.Module]]) -> Source:
-            @torch.no_grad()
-            def source(rows: slice | Rows) -> Tensor:
-                features = self.pool.features(rows)
-                return torch.stack([head(features) for head in heads()]).softmax(dim=2)
-
-            return source
-
-        final = probs_from(lambda: [self._trained[0]])
-        sources = {
+        probs, embeddings = self.pool.scaler.probs, self.pool.embeddings
+        sources: dict[str, Source] = {
             "embeddings": self.pool.features,
-            "probs": lambda rows: final(rows)[0],
-            "trajectory": probs_from(lambda: self._trained[1].networks),
+            "probs": lambda rows: probs([self._trained[0]], embeddings[rows])[0],
+            "trajectory": lambda rows: probs(self._trained[1].networks, embeddings[rows]),
         }
         return Evidence(len(self.labels), sources)
 

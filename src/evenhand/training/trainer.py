@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -38,7 +38,7 @@ class Checkpoints:
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self.networks: list[nn.Module] = []
+        self.networks: list[Any] = []
 
     def after_step(self, network: nn.Module, step: int, steps: int) -> None:
         if step * self.count // steps > len(self.networks):
@@ -60,7 +60,7 @@ def train(
     parameters: list[Tensor] = [p for p in network.parameters() if p.requires_grad]
     # The functional form of Adam: the class imports PyTorch's compiler, which takes a second.
     means, squares = ([torch.zeros_like(p) for p in parameters] for _ in range(2))
-    counts = [torch.zeros(()) for _ in parameters]
+    counts = [torch.zeros((), device=p.device) for p in parameters]
     decay = schedule.penalty / len(targets)
     network.train()
     step_size = min(len(targets), schedule.batch_size) * sum(p.numel() for p in parameters)
@@ -77,7 +77,7 @@ def train(
                 adam(
                     parameters, gradients, means, squares, [], counts,
                     lr=schedule.rate(step), beta1=0.9, beta2=0.999, eps=1e-8,
-                    weight_decay=0.0, amsgrad=False, maximize=False,
+                    weight_decay=0.0, amsgrad=False, maximize=False, fused=True,
                 )  # fmt: skip
             for add_on in add_ons:
                 add_on.after_step(network, step + 1, schedule.steps)

@@ -122,4 +122,5 @@ def _folder_revision(folder: Path) -> str:
 
 
 def _gist(error: Exception) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:200].rstrip(".")
+    """The first sentence: the rest advises programmers of other libraries."""
+    return re.split(r"\.\s|\n", str(error).strip() or type(error).__name__)[0].rstrip(".: ")
