@@ -79,6 +79,7 @@ def test_the_other_commands(run, people):
         ("init new pool.parquet --embedding vector --objective group-balanced", "--group"),
         ("init new pool.parquet --embedding vector --encoder pixels", "texts and images"),
         ("init new pool.parquet --image text", "No image can be read"),
+        ("init new pool.parquet --text text --label vector", "one label"),
         ("init new absent.csv", "does not exist"),
         ("init p pool.parquet --embedding vector", "already exists"),
         ("init pool.parquet pool.parquet --embedding vector", "already exists"),

@@ -77,6 +77,7 @@ def test_an_unclear_encoding_names_the_option(tmp_path):
         ("a.csv", 'id,text\n1,a\n2,"open\n3,c\n', "line 3 has an unclosed"),
         ("a.csv", "id,text\n1,a\n2,b,c\n3,d\n", "Line 3 has 3 cells"),
         ("a.csv", "id,text,label\n1,a,x\n2,cut\nin two,y\n", "Line 3 has 2 cells"),
+        ("a.csv", "id,text,label\n1,a,\n2,well, no,\n3,c,\n", "Line 3 has 4 cells"),
         ("a.csv", "id,id\n1,2\n", "More than one column is called 'id'"),
         ("a.csv", "id,text\n", "no rows"),
         ("a.csv", "", "no rows"),

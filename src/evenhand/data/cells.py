@@ -79,6 +79,12 @@ def tidy_texts(table: pa.Table, name: str) -> list[str]:
     return list(respelt(table[find_column(name, table.column_names)], tidy))
 
 
+def label_texts(table: pa.Table, name: str) -> list[str]:
+    if pa.types.is_nested(table[find_column(name, table.column_names)].type):
+        raise EvenhandError(f"Column {name!r} holds lists. Give each item one label, as text.")
+    return tidy_texts(table, name)
+
+
 def id_texts(table: pa.Table, name: str) -> list[str]:
     """Ids lose only the spaces around them, so that they join back to their source."""
     return [text.strip() for text in texts(table[find_column(name, table.column_names)])]

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from statistics import mode
 
 import charset_normalizer
 import pyarrow as pa
@@ -107,8 +108,13 @@ def _check_widths(records: list[Record], delimiter: str) -> None:
     width = len(records[0][1])
     while width > 1 and not records[0][1][width - 1].strip() and len(records[-1][1]) < width:
         width -= 1
+    # Separators may trail every row. On a few rows, they more likely come from unquoted text.
+    usual = mode(len(row) for _, row in records[1:] or records)
+    padded = {usual, len(records[0][1])}
     for position, (line, row) in enumerate(records):
-        if len(row) == width or (len(row) > width and not filled(row[width:])):
+        if len(row) == width or (
+            len(row) > width and len(row) in padded and not filled(row[width:])
+        ):
             continue
         following = records[position + 1][1] if position + 1 < len(records) else []
         split_in_two = len(row) + len(following) - 1 == width and len(following) < width

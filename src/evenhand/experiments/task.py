@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from evenhand.data.cache import Embeddings
-from evenhand.data.cells import check_unique, id_texts, tidy_texts
+from evenhand.data.cells import check_unique, id_texts, label_texts, tidy_texts
 from evenhand.data.content import Items, Rows, read_items
 from evenhand.data.encoders.registry import choose_encoder, embed
 from evenhand.data.groups import group_names
@@ -58,7 +58,7 @@ def load_task(
     columns = assign_columns(dataset, roles)
     if columns.id:
         check_unique(id_texts(table, columns.id))
-    labels, classes = _labels(tidy_texts(table, roles.label[0]), classes)
+    labels, classes = _labels(label_texts(table, roles.label[0]), classes)
     items = read_items(dataset, columns)
     rows = items.readable()
     if unlabelled := int((labels[rows] == "").sum()):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evenhand.data.cells import check_unique, id_texts, tidy_texts
+from evenhand.data.cells import check_unique, id_texts, label_texts, tidy_texts
 from evenhand.data.names import class_spellings, loose, match
 from evenhand.data.reading import read_data
 from evenhand.errors import EvenhandError, counted, listed, notice
@@ -132,7 +132,7 @@ def check_no_labels_lost(folder: Path, path: Path) -> None:
 
 def _answers_in(table: pa.Table) -> dict[int, str | None]:
     """The label, or None for a skip, of each row that has either."""
-    labels = tidy_texts(table, "label")
+    labels = label_texts(table, "label")
     has_skips = match("skip", table.column_names) is not None
     skips = [loose(cell) for cell in tidy_texts(table, "skip")] if has_skips else [""] * len(labels)
     if unclear := sorted(set(skips) - _YES - _NO):

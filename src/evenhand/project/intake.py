@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from evenhand.data.cells import check_unique, id_texts, tidy_texts
+from evenhand.data.cells import check_unique, id_texts, label_texts, tidy_texts
 from evenhand.data.content import Items
 from evenhand.data.images import FOLDER_ID
 from evenhand.data.names import match
@@ -60,7 +60,7 @@ def labels_of(items: Items, state: State, column: str | None) -> list[str]:
     """Each row's class, or an empty string."""
     if column is None:
         return [""] * len(items.content)
-    labels = tidy_texts(items.dataset.table, column)
+    labels = label_texts(items.dataset.table, column)
     classes = classes_of(state, labels)
     return [classes.get(label, "") for label in labels]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from evenhand.data.cells import tidy_texts
+from evenhand.data.cells import label_texts
 from evenhand.data.groups import group_names
 from evenhand.data.images import FOLDER_PARENT
 from evenhand.data.names import match
@@ -24,7 +24,7 @@ def score(
     table, columns = dataset.table, model.columns
     usual = FOLDER_PARENT if dataset.is_image_folder else columns.label
     label = label or (usual and match(usual, table.column_names)) or "label"
-    if not match(label, table.column_names) or not any(labels := tidy_texts(table, label)):
+    if not match(label, table.column_names) or not any(labels := label_texts(table, label)):
         raise EvenhandError(
             f"The data has no labels in a column {label!r}. Name their column with --label: "
             f"there are {listed(table.column_names, 20)}."
