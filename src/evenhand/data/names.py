@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable
 
 from evenhand.errors import EvenhandError, listed, suggestion
 
+Names = str | Iterable[str] | None
+
 MAX_CLASSES = 1000
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 
@@ -59,14 +61,14 @@ def class_spellings(labels: Iterable[str], known: Collection[str]) -> dict[str, 
     }
 
 
-def as_names(names: str | Iterable[object] | None) -> tuple[str, ...]:
+def as_names(names: Names) -> tuple[str, ...]:
     """An option that takes one name or several, as a tuple."""
     if names is None:
         return ()
     return (names,) if isinstance(names, str) else tuple(str(name) for name in names)
 
 
-def class_names(names: str | Iterable[object] | None) -> list[str]:
+def class_names(names: Names) -> list[str]:
     """Declared classes, from a sequence or from text such as `spam,ham`."""
     classes = [tidy(n) for n in as_names(names.split(",") if isinstance(names, str) else names)]
     if "" in classes or len(set(classes)) < len(classes) or len(classes) > MAX_CLASSES:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from itertools import product
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evenhand.data.names import as_names, class_names
+from evenhand.data.names import Names, as_names, class_names
 from evenhand.data.reading import read_data
 from evenhand.data.roles import Roles
 from evenhand.data.writing import write_table
@@ -26,7 +26,6 @@ from evenhand.selection.strategies import Strategy, find_strategy
 from evenhand.training.objectives import check_objective
 from evenhand.training.round import UNLABELLED, Round
 
-Names = str | Iterable[str] | None
 METRICS = ("accuracy", "worst_group_accuracy", "balanced_accuracy", "adjusted_accuracy")
 
 

@@ -4,11 +4,10 @@ Each method imports what it needs, so that those which do not compute start at o
 """
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from evenhand.data.names import as_names, class_names
+from evenhand.data.names import Names, as_names, class_names
 from evenhand.errors import EvenhandError, check_count
 from evenhand.progress import progress
 from evenhand.project import edits
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     from evenhand.training.model import Model
 
 FilePath = str | os.PathLike[str]
-Names = str | Iterable[str] | None
 
 
 class Project:
