@@ -171,3 +171,11 @@ def test_the_demo_compares_strategies_and_leaves_a_project(run):
     batch.assign(label="low").to_csv("batch.csv")
     run("label", "evenhand-demo_2/project", "batch.csv")
     assert Project("evenhand-demo_2/project").status()["labelled"] == 120
+
+
+def test_a_refused_export_writes_no_model(run, project):
+    project.label({"000": "a", "001": "b"})
+    assert "ending in" in run("export", "project", "-o", "a.doc", "--model", "m", fails=True).err
+    assert not Path("m").exists()
+    assert run("export", "project", "--model", "m").out == ""
+    assert load_model("m").classes == ["a", "b"]

@@ -195,14 +195,12 @@ def export(
     device: o.Device = None,
 ) -> None:
     """Write the labelled items, the model or the log."""
-    project = Project(path, device=device)
+    printed = None if model and not log else STANDARD_OUTPUT
+    rows = Project(path, device=device).export(output or printed, model=model, log=log)
     if model:
-        project.model().save(model)
         say(f"Wrote the model to {model}. Open it with evenhand.load_model.", err=True)
-    if output or log or not model:
-        rows = (project.log if log else project.export)(output or STANDARD_OUTPUT)
-        if output:
-            say(f"Wrote {counted(len(rows), 'row')} to {output}.", err=True)
+    if output:
+        say(f"Wrote {counted(len(rows), 'row')} to {output}.", err=True)
 
 
 def _call_options(context: typer.Context) -> dict[str, Any]:

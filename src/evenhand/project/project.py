@@ -199,20 +199,17 @@ class Project:
         return score(self.path, model, data, label, encoding)
 
     def export(
-        self, output: FilePath | None = None, *, model: FilePath | None = None
+        self, output: FilePath | None = None, *, model: FilePath | None = None, log: bool = False
     ) -> "pd.DataFrame":
-        """The labelled items with the source's columns. `model` is a folder for the model."""
+        """The labelled items and their columns, or the log. `model` is a folder for the model."""
         from evenhand.project import outputs
 
         path = outputs.checked_output(self.path, output)
         if model is not None:
             self.model().save(model)
-        return outputs.deliver(outputs.labelled_items(self.path), path)
+        table = outputs.history(self.path) if log else outputs.labelled_items(self.path)
+        return outputs.deliver(table, path)
 
     def log(self, output: FilePath | None = None) -> "pd.DataFrame":
         """All that has happened: who gave each label, when, and how its item was drawn."""
-        from evenhand.project import outputs
-
-        return outputs.deliver(
-            outputs.history(self.path), outputs.checked_output(self.path, output)
-        )
+        return self.export(output, log=True)
