@@ -24,7 +24,7 @@ app.add_typer(experiments.commands)
 
 
 def main() -> None:
-    # Importing PyTorch makes a million lasting objects. Searching them for garbage, on the way
+    # Importing PyTorch makes very many lasting objects. Searching them for garbage, on the way
     # up and again at exit, would cost more than a round does.
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)

@@ -85,7 +85,10 @@ class Items:
     def _words_and_numbers(self) -> tuple[list[np.ndarray], np.ndarray]:
         columns = self.content.columns.values()
         arrays = [values for values in columns if values.dtype != object]
-        numbers = np.column_stack(arrays) if arrays else np.empty((len(self.content), 0))
+        if len(arrays) == 1:  # Stacking would copy a whole pool of embeddings.
+            numbers = arrays[0].reshape(len(self.content), -1)
+        else:
+            numbers = np.column_stack(arrays) if arrays else np.empty((len(self.content), 0))
         return [values for values in columns if values.dtype == object], numbers
 
 
