@@ -87,10 +87,28 @@ def text_model(tmp_path_factory):
     BertTokenizer(vocab=vocabulary, model_max_length=16).save_pretrained(folder)
     torch.manual_seed(0)
     shape = {"hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 2}
-    BertModel(BertConfig(vocab_size=len(tokens), num_hidden_layers=1, **shape)).save_pretrained(
+    BertModel(BertConfig(vocab_size=len(tokens), num_hidden_layers=2, **shape)).save_pretrained(
         folder
     )
     return str(folder)
+
+
+@pytest.fixture(scope="session")
+def image_models(tmp_path_factory):
+    """Folders of a tiny untrained ResNet and vision transformer, each with two blocks."""
+    from transformers import Dinov2Config, Dinov2Model, ResNetConfig, ResNetModel
+
+    torch.manual_seed(0)
+    stages = {"hidden_sizes": [8, 16], "depths": [1, 1], "layer_type": "basic"}
+    layers = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8}
+    models = {
+        "resnet": ResNetModel(ResNetConfig(embedding_size=8, **stages)),
+        "vit": Dinov2Model(Dinov2Config(image_size=16, **layers)),
+    }
+    folder = tmp_path_factory.mktemp("vision")
+    for name, model in models.items():
+        model.save_pretrained(folder / name)
+    return {name: f"{folder / name}:16" for name in models}
 
 
 @pytest.fixture

@@ -59,7 +59,8 @@ def test_evidence_is_read_in_chunks():
         lengths.append(len(range(50_000)[rows]))
         return torch.full((10, lengths[-1], 100), 0.01)
 
-    result = Evidence(50_000, {"trajectory": source}).scores("trajectory", lambda t: t[0, :, 0])
+    evidence = Evidence(50_000, {"trajectory": source})
+    result = evidence.scores("trajectory", lambda t: t[0, :, 0], np.arange(50_000))
     assert len(result) == 50_000
     assert max(lengths) * 1000 <= evidence_module.CHUNK_VALUES
 

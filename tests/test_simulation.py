@@ -7,10 +7,11 @@ import pytest
 
 from evenhand import EvenhandError, Project, simulate
 from evenhand.data.roles import Roles
-from evenhand.experiments.simulation import Protocol, rounds_of
+from evenhand.experiments.runs import Arm, Run
 from evenhand.experiments.task import load_task
 from evenhand.selection.strategies import STRATEGIES
-from evenhand.training.round import UNLABELLED
+from evenhand.training.round import UNLABELLED, Round
+from evenhand.training.settings import Training
 
 
 @pytest.fixture
@@ -21,13 +22,13 @@ def data(blobs):
 def task_of(data, folder, **roles):
     return load_task(
         data, Roles.of(label="truth", **roles), classes=[], hide_groups=True, encoder=None,
-        cache=folder / "cache", encoding=None, device="cpu",
+        training=Training(), cache=folder / "cache", encoding=None, device="cpu",
     )  # fmt: skip
 
 
 def picks(task, strategy, rounds=3):
-    protocol = Protocol(initial=0, k=8, rounds=rounds, objective=None)
-    *_, (_, last) = rounds_of(task, STRATEGIES[strategy], protocol, 0)
+    plan = {"initial": 0, "k": 8, "rounds": rounds, "objective": None, "training": Training()}
+    *_, (last, _) = Run(task, Arm(name=strategy, strategy=strategy, **plan), 0, None).rounds()
     return last
 
 
@@ -52,7 +53,7 @@ def test_results_settings_and_a_self_contained_report(data, tmp_path):
     settings = json.loads((tmp_path / "settings.json").read_text())
     assert settings["objective"] == {"auto": "class-balanced", "random": "plain", "dial": "plain"}
     page = (tmp_path / "report.html").read_text()
-    assert page.count("<svg") == 2
+    assert page.count("<svg") == 5
     assert "&lt;script&gt;" in page
     assert not re.search(r"<script|src=|href=\"(?!#|data:)", page)
 
@@ -84,7 +85,7 @@ def test_hidden_labels_groups_and_test_rows_cannot_reach_a_round(people, tmp_pat
 def test_copies_never_straddle_the_held_out_split(blobs, tmp_path):
     task = task_of(pd.concat([blobs] * 2), tmp_path, embedding="vector")
     pool, test = (
-        {row.tobytes() for row in e[:]} for e in (task.pool.embeddings, task.test_embeddings)
+        {row.tobytes() for row in e[:]} for e in (task.pool.learner.embeddings, task.test.inputs)
     )
     assert (len(test), len(pool), len(pool & test)) == (36, 114, 0)
 
@@ -101,6 +102,45 @@ def test_runs_end_when_the_pool_is_labelled(data, tmp_path):
         seeds=1,
     )
     assert list(results["labels"]) == [50, 100, 120]
+
+
+def test_an_interrupted_simulation_resumes_to_the_same_results(data, tmp_path, monkeypatch):
+    options = {
+        "embedding": "vector",
+        "label": "truth",
+        "strategy": "badge",
+        "rounds": 3,
+        "seeds": 2,
+    }
+    expected, ask, asked = simulate(data, tmp_path / "whole", **options), Round.ask, []
+
+    def interrupted_once(*arguments):
+        asked.append(1)
+        if len(asked) == 5:
+            raise KeyboardInterrupt
+        return ask(*arguments)
+
+    monkeypatch.setattr(Round, "ask", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        simulate(data, tmp_path / "cut", **options)
+    pd.testing.assert_frame_equal(simulate(data, tmp_path / "cut", **options), expected)
+    assert len(asked) == 6 + 1
+    assert not (tmp_path / "cut" / "runs").exists()
+
+
+def test_validation_rows_choose_rounds_and_all_labels_give_a_reference(data, tmp_path):
+    data.loc[90:119, "part"] = "val"
+    data.loc[90:119, "truth"] = data["truth"][90:120].map({"a": "b", "b": "c", "c": "a"})
+    results = simulate(
+        data, tmp_path, embedding="vector", label="truth", split="part", group="site",
+        strategy="margin", rounds=2, seeds=1, all_labels=True,
+    )  # fmt: skip
+    assert set(results["strategy"]) == {"margin"}
+    assert results["accuracy"].min() > 0.9 > 0.1 > results["validation_accuracy"].max()
+    assert pd.read_csv(tmp_path / "all_labels.csv")["labels"].tolist() == [90]
+    labelled = pd.read_csv(tmp_path / "groups.csv").groupby("round")["labelled"].sum()
+    assert labelled.tolist() == [20, 40, 60]
+    assert (tmp_path / "report.html").read_text().count("Chosen by") == 3
 
 
 @pytest.mark.parametrize(

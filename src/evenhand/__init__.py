@@ -6,18 +6,31 @@ from typing import TYPE_CHECKING, Any
 from evenhand.errors import EvenhandError
 
 if TYPE_CHECKING:
+    from evenhand.experiments.reproduction import reproduce
     from evenhand.experiments.simulation import simulate
     from evenhand.project.project import Project
     from evenhand.selection.arrays import select
     from evenhand.training.model import Model, load_model
+    from evenhand.training.recorder import Recorder
 
-__all__ = ["EvenhandError", "Model", "Project", "load_model", "select", "simulate"]
+__all__ = [
+    "EvenhandError",
+    "Model",
+    "Project",
+    "Recorder",
+    "load_model",
+    "reproduce",
+    "select",
+    "simulate",
+]
 
 # Imported on first use, so that commands which do not compute start at once.
 _HOMES = {
     "Model": "training.model",
     "Project": "project.project",
+    "Recorder": "training.recorder",
     "load_model": "training.model",
+    "reproduce": "experiments.reproduction",
     "select": "selection.arrays",
     "simulate": "experiments.simulation",
 }

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from evenhand.errors import EvenhandError
 
 SMALL_STEP = 1 << 23
+RESIDENT_SHARE = 0.5
 
 
 def resolve_device(name: str | None) -> torch.device:
@@ -27,12 +28,37 @@ def resolve_device(name: str | None) -> torch.device:
 
 
 def shared_tensor(array: np.ndarray) -> Tensor:
-    """A tensor on the array's own memory where possible, since a pool may be mapped from disk."""
-    if array.dtype.kind != "f" or not array.dtype.isnative or min(array.strides, default=0) < 0:
-        array = array.astype(np.float64)
+    """A tensor on the array's own memory, since a pool may be mapped from disk."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         return torch.from_numpy(array)
+
+
+def resident(values: Tensor, device: torch.device) -> Tensor:
+    """The values on the GPU if they leave it room to train, and otherwise where they are."""
+    if device.type != "cuda":
+        return values
+    free, _ = torch.cuda.mem_get_info(device)
+    return values.to(device) if values.nbytes < RESIDENT_SHARE * free else values
+
+
+def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
+    """bfloat16 on a GPU that has it. With float32's range, it needs no scaling of the loss."""
+    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.autocast("cuda", torch.bfloat16)
+    return nullcontext()
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed starting weights and dropout, and afterwards give the caller's random stream back."""
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            with torch.cuda.device(gpu):
+                torch.cuda.manual_seed(seed)
+        yield
 
 
 @contextmanager

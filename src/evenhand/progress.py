@@ -4,6 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ DELAY_SECONDS = 1.0
 LOG_INTERVAL_SECONDS = 15.0
 
 _lock = threading.Lock()
+_hidden = ContextVar("hidden", default=False)
 
 
 @cache
@@ -32,6 +34,16 @@ def _display() -> "Progress":
 
 
 @contextmanager
+def as_one_step() -> Iterator[None]:
+    """Show nothing of the steps within, where they repeat so often that they would be noise."""
+    token = _hidden.set(True)
+    try:
+        yield
+    finally:
+        _hidden.reset(token)
+
+
+@contextmanager
 def progress(description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """Track a step and yield the function that advances it. Without a total, the bar pulses.
 
@@ -43,6 +55,10 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
     def advance(amount: int) -> None:
         nonlocal done
         done += amount
+
+    if _hidden.get():
+        yield advance
+        return
 
     def draw_bar() -> None:
         with _lock:

@@ -56,6 +56,8 @@ def show_settings(status: Status) -> None:
     if status["groups"]:
         say(f"Groups: {', '.join(status['groups'])}")
     say(f"Encoder: {status['encoder']}")
+    chosen = {"steps": status["steps"], "learning rate": status["learning_rate"]}
+    say("; ".join([f"Trains: {status['train']}", *(f"{n}: {v}" for n, v in chosen.items() if v)]))
     say(f"Strategy: {status['strategy']}; objective: {status['objective']}")
 
 

@@ -13,16 +13,18 @@ from evenhand.cli import display
 from evenhand.cli import options as o
 from evenhand.cli.display import say
 from evenhand.data.names import unused
+from evenhand.experiments.recipe import recipe_names
 from evenhand.progress import progress
 
 commands = typer.Typer()
+Results = Annotated[Path, o.option("-o --output", "DIR", "Folder for the results and report.")]
 
 
 @commands.command()
 def simulate(
     context: typer.Context,
     data: o.Data,
-    output: Annotated[Path, o.option("-o --output", "DIR", "Folder for the results and report.")],
+    output: Results,
     text: o.Text = None,
     image: o.Image = None,
     embedding: o.Embedding = None,
@@ -37,6 +39,10 @@ def simulate(
     feature: o.Feature = None,
     classes: o.Classes = None,
     encoder: o.Encoder = None,
+    train: o.Train = None,
+    steps: o.Steps = None,
+    learning_rate: o.LearningRate = None,
+    checkpoints: o.Checkpoints = None,
     objective: o.Objective = None,
     strategy: Annotated[
         list[str] | None, o.option("--strategy", "A,B", "Default: auto,random,margin,dial.")
@@ -47,6 +53,9 @@ def simulate(
     k: o.BatchSize = 20,
     rounds: Annotated[int, o.option("--rounds", "N", "Batches after the start.")] = 10,
     seeds: Annotated[int, o.option("--seeds", "N", "Runs of each strategy.")] = 3,
+    all_labels: Annotated[
+        bool, o.flag("--all-labels", "Also train on the whole pool, for reference.")
+    ] = False,
     cache: Annotated[
         Path | None, o.option("--cache", "DIR", "Keep embeddings here, to share between runs.")
     ] = None,
@@ -59,6 +68,29 @@ def simulate(
 
     display.show_comparison(simulation.simulate(**context.params))
     say(f"\nLearning curves: {output / 'report.html'}")
+
+
+@commands.command()
+def reproduce(
+    context: typer.Context,
+    recipe: Annotated[
+        str, typer.Argument(metavar="RECIPE", help=f"{', '.join(recipe_names())}, or a TOML file.")
+    ],
+    output: Results,
+    data: Annotated[
+        Path | None, o.option("--data", "DIR", "Where the data set is. Default: data, under -o.")
+    ] = None,
+    small: Annotated[bool, o.flag("--small", "About 20 minutes on two cores.")] = False,
+    seeds: Annotated[int | None, o.option("--seeds", "N", "Default: the recipe's.")] = None,
+    device: o.Device = None,
+) -> None:
+    """Run an experiment of the DIAL paper. Run it again to resume."""
+    with progress("Loading PyTorch"):
+        from evenhand.experiments import reproduction
+
+    results = reproduction.reproduce(**context.params)
+    display.show_comparison(results)
+    say(f"\nReport: {output / 'report.html'}")
 
 
 @commands.command()

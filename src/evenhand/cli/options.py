@@ -47,12 +47,27 @@ Encoder = Annotated[
     str | None,
     option("--encoder", "NAME", "A Hugging Face name or folder. NAME:SIZE sets an image size."),
 ]
+Train = Annotated[
+    str | None, option("--train", "PART", "head (the default), or fine-tune last-block or all.")
+]
+Steps = Annotated[int | None, option("--steps", "N", "Training steps. Default: by the labels.")]
+LearningRate = Annotated[
+    float | None, option("--learning-rate", "RATE", "Default: by what is trained.")
+]
+Checkpoints = Annotated[
+    int | None, option("--checkpoints", "N", "Checkpoints that DIAL compares. Default: 10.")
+]
 Objective = Annotated[
     str | None, option("--objective", "NAME", "plain, class-balanced or group-balanced.")
 ]
 Strategy = Annotated[
     str | None,
-    option("--strategy", "NAME", "auto, random, margin, entropy, least-confidence, ratio or dial."),
+    option(
+        "--strategy",
+        "NAME",
+        "auto, random, margin, entropy, least-confidence, ratio, badge, coreset, dial, dial-kl, "
+        "dial-js, dial-entropy, dial-bald or snapshot.",
+    ),
 ]
 BatchSize = Annotated[int, option("-k", "N", "Items in a batch.")]
 Encoding = Annotated[

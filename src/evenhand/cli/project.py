@@ -33,6 +33,10 @@ def init(
     feature: o.Feature = None,
     classes: o.Classes = None,
     encoder: o.Encoder = None,
+    train: o.Train = None,
+    steps: o.Steps = None,
+    learning_rate: o.LearningRate = None,
+    checkpoints: o.Checkpoints = None,
     objective: o.Objective = None,
     strategy: o.Strategy = None,
     encoding: o.Encoding = None,
@@ -51,20 +55,27 @@ def init(
 
 @commands.command("set")
 def set_(
+    context: typer.Context,
     path: o.ProjectPath,
     encoder: o.Encoder = None,
+    train: o.Train = None,
+    steps: o.Steps = None,
+    learning_rate: o.LearningRate = None,
+    checkpoints: o.Checkpoints = None,
     strategy: o.Strategy = None,
     objective: o.Objective = None,
     group: o.Group = None,
     device: o.Device = None,
 ) -> None:
-    """Change the encoder, strategy, objective or groups.
+    """Change the encoder, training, strategy, objective or groups.
 
     --group replaces the groups, and --group '' drops them. --objective auto leaves the objective
-    to the strategy.
+    to the strategy; --steps 0 and --learning-rate 0 restore their defaults.
     """
     project = Project(path, device=device)
-    project.set(encoder=encoder, strategy=strategy, objective=objective, group=group or None)
+    options = _call_options(context)
+    options["group"] = group or None
+    project.set(**options)
     display.show_settings(project.status())
 
 

@@ -7,7 +7,7 @@ once its vector is on disk, so whatever an interruption leaves half-written is s
 import json
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -17,10 +17,11 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from evenhand.data.content import Rows
-from evenhand.data.encoders.base import Batch, Spec, Vectors
+from evenhand.data.encoders.base import Spec, Vectors
 from evenhand.progress import progress
 
 SYNC_SECONDS = 1.0
+Batch = tuple[Rows, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -44,25 +45,36 @@ class Embeddings:
 
 
 class EmbeddingCache:
-    """The embeddings from one encoder: its weights, precision and preprocessing."""
+    """The embeddings from one encoder: its weights, precision and preprocessing.
 
-    def __init__(self, root: Path, spec: Spec) -> None:
+    With another `kind` and a `dtype` in the spec, it holds any other vector for each item.
+    """
+
+    def __init__(self, root: Path, spec: Spec, kind: str = "embeddings") -> None:
         key = sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()[:16]
-        self.folder = root / f"embeddings-{key}"
+        self.folder = root / f"{kind}-{key}"
+        self._dtype = np.dtype(spec.get("dtype", "<f4"))
         self._dimensions: int = spec["dimensions"]
         self._vectors, self._keys = self.folder / "vectors.f32", self.folder / "fingerprints.i64"
 
-    def missing(self, fingerprints: NDArray[np.int64]) -> Rows:
+    def filled(
+        self, fingerprints: NDArray[np.int64], batches: Callable[[Rows], Iterable[Batch]]
+    ) -> Embeddings:
+        """The vectors of these contents. `batches` makes those of the rows that are missing."""
+        while (embeddings := self._embeddings(fingerprints)) is None:
+            # Locked, so that two commands neither clash nor encode the same item.
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.folder / "lock"):
+                if len(rows := self._missing(fingerprints)):
+                    self._add(fingerprints[rows], batches(rows))
+        return embeddings
+
+    def _missing(self, fingerprints: NDArray[np.int64]) -> Rows:
         """The first row of each content that is still to be encoded."""
         absent = np.flatnonzero(self._slots(fingerprints) < 0)
         return np.sort(absent[np.unique(fingerprints[absent], return_index=True)[1]])
 
-    def lock(self) -> FileLock:
-        """Held while adding, so that two commands neither clash nor encode the same item."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.folder / "lock")
-
-    def add(self, fingerprints: NDArray[np.int64], batches: Iterable[Batch]) -> None:
+    def _add(self, fingerprints: NDArray[np.int64], batches: Iterable[Batch]) -> None:
         """Store each batch of (positions in `fingerprints`, vectors)."""
         count = self._count()
         with (
@@ -71,10 +83,10 @@ class EmbeddingCache:
             progress("Encoding items", len(fingerprints)) as advance,
         ):
             keys.truncate(8 * count)
-            vectors.truncate(4 * self._dimensions * count)
+            vectors.truncate(self._dtype.itemsize * self._dimensions * count)
             for group in _by_the_second(batches):
                 for _, values in group:
-                    vectors.write(np.ascontiguousarray(values, dtype="<f4").data)
+                    vectors.write(np.ascontiguousarray(values, dtype=self._dtype).data)
                 vectors.flush()
                 os.fsync(vectors.fileno())
                 positions = np.concatenate([positions for positions, _ in group])
@@ -82,18 +94,19 @@ class EmbeddingCache:
                 keys.flush()
                 advance(len(positions))
 
-    def embeddings(self, fingerprints: NDArray[np.int64]) -> Embeddings | None:
+    def _embeddings(self, fingerprints: NDArray[np.int64]) -> Embeddings | None:
         """The embeddings of these contents, unless some are missing."""
         slots = self._slots(fingerprints)
         if (slots < 0).any():
             return None
         shape = (int(slots.max()) + 1, self._dimensions)
-        return Embeddings(np.asarray(np.memmap(self._vectors, "<f4", "r", shape=shape)), slots)
+        vectors = np.memmap(self._vectors, self._dtype, "r", shape=shape)
+        return Embeddings(np.asarray(vectors), slots)
 
     def _count(self) -> int:
         if not (self._keys.exists() and self._vectors.exists()):
             return 0
-        whole_vectors = self._vectors.stat().st_size // (4 * self._dimensions)
+        whole_vectors = self._vectors.stat().st_size // (self._dtype.itemsize * self._dimensions)
         return min(self._keys.stat().st_size // 8, whole_vectors)
 
     def _slots(self, fingerprints: NDArray[np.int64]) -> Rows:

@@ -1,38 +1,116 @@
 """Labelled data, split into a pool to label and a test set to score on."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 
 from evenhand.data.cache import Embeddings
 from evenhand.data.cells import check_unique, id_texts, label_texts, tidy_texts
-from evenhand.data.content import Items, Rows, read_items
+from evenhand.data.content import Content, Items, Rows, read_items
+from evenhand.data.encoders.base import Spec
 from evenhand.data.encoders.registry import choose_encoder, embed
 from evenhand.data.groups import group_names
 from evenhand.data.images import FOLDER_PARENT
+from evenhand.data.inputs import Inputs
 from evenhand.data.names import class_spellings, loose, match
 from evenhand.data.reading import read_data
 from evenhand.data.roles import Roles, assign_columns
 from evenhand.devices import resolve_device
 from evenhand.errors import EvenhandError, counted, listed, notice
+from evenhand.training.heads import HeadLearner
+from evenhand.training.learner import Learner
 from evenhand.training.round import Pool
+from evenhand.training.settings import Training
+from evenhand.training.tuning import Tuner
 
 TEST_SHARE = 0.25
+VALIDATION = ["val", "valid", "validation", "dev"]
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Items to score on, in the form in which the learner holds the pool, with their answers."""
+
+    inputs: Embeddings | Inputs
+    labels: np.ndarray
+    groups: np.ndarray | None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Task:
-    """`answers` holds the pool's class numbers. It stands apart, where no round can reach it."""
+    """The pool's class numbers and `groups` stand apart, where no round can reach them.
+
+    `digest` changes with the items, their answers and the way in which they are split.
+    """
 
     pool: Pool
     answers: Rows
+    groups: np.ndarray | None
     classes: list[str]
-    test_embeddings: Embeddings
-    test_labels: np.ndarray
-    test_groups: np.ndarray | None
+    test: HeldOut
+    validation: HeldOut | None
     description: dict[str, Any]
+    digest: str
+
+
+def divide(
+    inputs: Embeddings | Inputs,
+    learner: Callable[[Any], Learner],
+    *,
+    sizes: tuple[int, int],
+    labels: np.ndarray,
+    groups: np.ndarray | None,
+    classes: list[str],
+    fingerprints: NDArray[np.int64],
+    empty: NDArray[np.bool_],
+    hide_groups: bool,
+    description: dict[str, Any],
+) -> Task:
+    """A task from rows in the order of pool, validation, test. `sizes` counts the first two."""
+    pool, validation, test = np.split(np.arange(len(labels)), np.cumsum(sizes))
+    numbers = {name: number for number, name in enumerate(classes)}
+
+    def held_out(rows: Rows) -> HeldOut:
+        return HeldOut(inputs.subset(rows), labels[rows], None if groups is None else groups[rows])
+
+    record = [sizes, classes, labels.tolist(), None if groups is None else groups.tolist()]
+    return Task(
+        pool=Pool(
+            learner=learner(inputs.subset(pool)),
+            fingerprints=fingerprints[pool],
+            askable=~empty[pool],
+            group_names=None if hide_groups or groups is None else groups[pool].copy,
+        ),
+        answers=np.array([numbers[label] for label in labels[pool]]),
+        groups=None if groups is None else groups[pool],
+        classes=classes,
+        test=held_out(test),
+        validation=held_out(validation) if len(validation) else None,
+        description={
+            "pool_items": len(pool),
+            "validation_items": len(validation),
+            "test_items": len(test),
+            "classes": classes,
+            **description,
+        },
+        digest=sha256(fingerprints.tobytes() + repr([record, hide_groups]).encode()).hexdigest(),
+    )
+
+
+def describe_encoder(spec: Spec, device: torch.device) -> dict[str, Any]:
+    return {
+        "encoder": spec["name"],
+        "encoder_revision": spec.get("revision"),
+        "image_size": spec.get("size"),
+        "device": str(device),
+    }
 
 
 def load_task(
@@ -42,6 +120,7 @@ def load_task(
     classes: list[str],
     hide_groups: bool,
     encoder: str | None,
+    training: Training,
     cache: Path,
     encoding: str | None,
     device: str | None,
@@ -63,45 +142,39 @@ def load_task(
     rows = items.readable()
     if unlabelled := int((labels[rows] == "").sum()):
         notice(f"Left out {counted(unlabelled, 'row')} with no label.")
-    pool, test = _split(items, rows[labels[rows] != ""], labels, roles.split)
+    pool, validation, test = _split(items, rows[labels[rows] != ""], labels, roles.split)
     # Fitted to the pool alone, so that nothing is learnt from the test set.
     chosen = choose_encoder(columns, items.content.take(pool), encoder, device)
-    rows = np.concatenate([pool, test])
-    target = resolve_device(device)
-    embeddings = embed(
-        cache,
-        chosen.spec,
-        items.fingerprints[rows],
-        lambda positions: items.content.take(rows[positions]),
-        lambda: chosen,
-    )
-    groups = group_names(table, columns.groups) if columns.groups else None
-    numbers = {name: number for number, name in enumerate(classes)}
-    return Task(
-        pool=Pool(
-            embeddings=embeddings.subset(np.arange(len(pool))),
-            fingerprints=items.fingerprints[pool],
-            askable=~items.empty[pool],
-            group_names=None if hide_groups or groups is None else groups[pool].copy,
-            device=target,
-        ),
-        answers=np.array([numbers[label] for label in labels[pool]]),
+    rows, target = np.concatenate([pool, validation, test]), resolve_device(device)
+    fingerprints = items.fingerprints[rows]
+
+    def content(positions: Rows) -> Content:
+        return items.content.take(rows[positions])
+
+    inputs: Embeddings | Inputs
+    learner: Callable[[Any], Learner]
+    if tunable := training.tunable(chosen):
+        inputs = tunable.cached_inputs(cache, fingerprints, content)
+        learner = partial(Tuner, tunable.backbone)
+    else:
+        inputs = embed(cache, chosen.spec, fingerprints, content, lambda: chosen)
+        learner = partial(HeadLearner, device=target)
+    return divide(
+        inputs,
+        learner,
+        sizes=(len(pool), len(validation)),
+        labels=labels[rows],
+        groups=group_names(table, columns.groups)[rows] if columns.groups else None,
         classes=classes,
-        test_embeddings=embeddings.subset(np.arange(len(pool), len(rows))),
-        test_labels=labels[test],
-        test_groups=None if groups is None else groups[test],
+        fingerprints=fingerprints,
+        empty=items.empty[rows],
+        hide_groups=hide_groups,
         description={
-            "pool_items": len(pool),
-            "test_items": len(test),
             "split": roles.split[0] if roles.split else f"{TEST_SHARE:.0%} of each class held out",
             "features": list(columns.features),
             "label": columns.label,
-            "classes": classes,
             "groups": list(columns.groups),
-            "encoder": chosen.spec["name"],
-            "encoder_revision": chosen.spec.get("revision"),
-            "image_size": chosen.spec.get("size"),
-            "device": str(target),
+            **describe_encoder(chosen.spec, target),
         },
     )
 
@@ -118,7 +191,7 @@ def _labels(cells: list[str], declared: list[str]) -> tuple[np.ndarray, list[str
 
 def _split(
     items: Items, rows: Rows, labels: np.ndarray, split: tuple[str, ...]
-) -> tuple[Rows, Rows]:
+) -> tuple[Rows, Rows, Rows]:
     table, fingerprints = items.dataset.table, items.fingerprints
     if not split:
         if name := match("split", table.column_names):
@@ -126,7 +199,7 @@ def _split(
         held = _held_out(fingerprints[rows], labels[rows])
         if not held.any():
             raise EvenhandError("There are too few labelled items to hold any out. Give more.")
-        return rows[~held], rows[held]
+        return rows[~held], rows[:0], rows[held]
     parts = np.array([loose(cell) for cell in tidy_texts(table, split[0])], dtype=object)[rows]
     pool, test = rows[parts == "train"], rows[parts == "test"]
     if not (len(pool) and len(test)):
@@ -134,13 +207,13 @@ def _split(
             f"Column {split[0]!r} must mark rows as 'train' (the pool) and 'test', but it holds "
             f"{listed(sorted(set(parts)))}."
         )
-    if others := sorted(set(parts) - {"train", "test"}):
+    if others := sorted(set(parts) - {"train", "test", *VALIDATION}):
         notice(f"Left out the rows whose {split[0]!r} is {listed(others)}.")
     if shared := int(np.isin(fingerprints[test], fingerprints[pool]).sum()):
         notice(
             f"The pool holds copies of {counted(shared, 'test item')}, which flatters every run."
         )
-    return pool, test
+    return pool, rows[np.isin(parts, VALIDATION)], test
 
 
 def _held_out(fingerprints: np.ndarray, labels: np.ndarray) -> np.ndarray:

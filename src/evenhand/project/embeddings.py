@@ -1,6 +1,7 @@
-"""The pool's embeddings: from the cache, encoding whatever it lacks."""
+"""The pool as training reads it: from the cache, encoding whatever that lacks."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from evenhand.data.encoders.registry import embed, open_encoder
 from evenhand.project.sources import Sources
 from evenhand.project.state import State
 
+if TYPE_CHECKING:
+    from evenhand.training.tuning import Tuner
+
 CACHE = Path("cache")
 # Present from `init` until the pool is first encoded. While it is, the same `init` resumes.
 UNFINISHED = CACHE / "unfinished"
@@ -20,14 +24,14 @@ def live_rows(state: State) -> Rows:
     return np.delete(np.arange(state.size), list(state.removed))
 
 
-def pool_embeddings(
+def encoded_pool(
     folder: Path,
     state: State,
     fingerprints: list[int],
     device: str | None,
     encoder: Encoder | None = None,
-) -> Embeddings:
-    """Embeddings of the rows that are not removed, given the fingerprints of all."""
+) -> "Embeddings | Tuner":
+    """The rows that are not removed, given the fingerprints of all: embedded, or ready to tune."""
     rows, spec = live_rows(state), state.settings["encoder"]
     keys = np.array(fingerprints, dtype=np.int64)[rows]
 
@@ -37,9 +41,18 @@ def pool_embeddings(
             check_images_unchanged(found, keys[positions])
         return found
 
-    embeddings = embed(
-        folder / CACHE, spec, keys, content, lambda: encoder or open_encoder(spec, device)
-    )
+    def opened() -> Encoder:
+        return encoder or open_encoder(spec, device)
+
+    pool: Embeddings | Tuner
+    if state.training.tunes and (tunable := state.training.tunable(opened())):
+        from evenhand.training import tuning, weights
+
+        inputs = tunable.cached_inputs(folder / CACHE, keys, content)
+        store = weights.WeightStore(folder / CACHE, tunable.spec, keys)
+        pool = tuning.Tuner(tunable.backbone, inputs, store)
+    else:
+        pool = embed(folder / CACHE, spec, keys, content, opened)
     if (folder / UNFINISHED).exists():
         (folder / UNFINISHED).unlink(missing_ok=True)
-    return embeddings
+    return pool

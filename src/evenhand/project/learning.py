@@ -1,17 +1,20 @@
 """Running a round on a project's labels, for its next batch or its model."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from evenhand.data.cache import Embeddings
 from evenhand.data.content import Rows
 from evenhand.devices import resolve_device
 from evenhand.errors import EvenhandError, notice
-from evenhand.project.embeddings import CACHE, live_rows, pool_embeddings
+from evenhand.project.embeddings import CACHE, encoded_pool, live_rows
 from evenhand.project.log import transaction
 from evenhand.project.sources import Sources
 from evenhand.project.state import State, replay
 from evenhand.selection.strategies import find_strategy
+from evenhand.training.heads import HeadLearner
 from evenhand.training.model import Model
 from evenhand.training.round import UNLABELLED, Pool, Round
 
@@ -24,7 +27,7 @@ def draw_batch(
     candidates = current.pool.candidates(np.isin(rows, list(state.answers)))
     asks: list[tuple[int, str]] = []
     if len(candidates):
-        if not current.can_learn and current.strategy.name not in ("auto", "random"):
+        if current.selector.name == "random" != current.strategy.name:
             notice(f"{current.strategy.name} needs labels of two classes, so this batch is random.")
         batch = current.ask(min(k, len(candidates)), candidates)
         asks = list(zip(rows[batch.rows].tolist(), batch.drawn, strict=True))
@@ -48,11 +51,13 @@ def fit_model(folder: Path, device: str | None) -> Model:
         )
     if not current.can_learn:
         notice("Every label so far is of one class, so the model predicts only that class.")
+    fit = current.pool.learner.fit(replace(current.lesson, keep_checkpoints=False))
     return Model(
         classes=list(state.classes),
         columns=state.columns,
         spec=state.settings["encoder"],
-        network=current.network,
+        network=fit.network,
+        tuned=fit.tuned,
         device=device,
         cache=folder / CACHE,
     )
@@ -73,9 +78,10 @@ def _current_round(
     numbers = {name: number for number, name in enumerate(state.classes)}
     labels = np.full(state.size, UNLABELLED)
     labels[list(state.labels)] = [numbers[label] for label in state.labels.values()]
+    target = resolve_device(device)
+    encoded = encoded_pool(folder, state, fingerprints, device)
     pool = Pool(
-        device=resolve_device(device),
-        embeddings=pool_embeddings(folder, state, fingerprints, device),
+        learner=HeadLearner(encoded, target) if isinstance(encoded, Embeddings) else encoded,
         fingerprints=np.array(fingerprints)[rows],
         askable=askable[rows],
         group_names=(lambda: Sources(folder, state).groups(rows)) if state.columns.groups else None,
@@ -90,6 +96,7 @@ def _current_round(
             classes=len(numbers),
             strategy=chosen,
             objective=objective,
+            training=state.training,
             seed=seed,
         ),
     )

@@ -13,6 +13,7 @@ from evenhand.progress import progress
 from evenhand.project import edits
 from evenhand.project.log import transaction
 from evenhand.project.status import Status, status
+from evenhand.training.settings import given_options
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,6 +60,10 @@ class Project:
         feature: Names = None,
         classes: Names = None,
         encoder: str | None = None,
+        train: str | None = None,
+        steps: int | None = None,
+        learning_rate: float | None = None,
+        checkpoints: int | None = None,
         objective: str | None = None,
         strategy: str | None = None,
         encoding: str | None = None,
@@ -75,7 +80,8 @@ class Project:
         created = setup.create(
             Path(path).expanduser(), data, roles, classes=class_names(classes),
             labels_are_random=labels_are_random, encoder=encoder, strategy=strategy,
-            objective=objective, encoding=encoding, device=device,
+            objective=objective, training=given_options(train, steps, learning_rate, checkpoints),
+            encoding=encoding, device=device,
         )  # fmt: skip
         project = cls(path, device=device)
         project.created = created
@@ -85,17 +91,24 @@ class Project:
         self,
         *,
         encoder: str | None = None,
+        train: str | None = None,
+        steps: int | None = None,
+        learning_rate: float | None = None,
+        checkpoints: int | None = None,
         strategy: str | None = None,
         objective: str | None = None,
         group: Names = None,
     ) -> None:
-        """Change settings. `group=[]` drops the groups; `objective="auto"` restores the default."""
+        """Change settings. `group=[]` drops the groups.
+
+        `objective="auto"`, `steps=0` and `learning_rate=0` restore the defaults.
+        """
         from evenhand.project import setup
 
         groups = None if group is None else [name for name in as_names(group) if name]
         setup.configure(
             self.path, encoder=encoder, strategy=strategy, objective=objective, groups=groups,
-            device=self.device,
+            training=given_options(train, steps, learning_rate, checkpoints), device=self.device,
         )  # fmt: skip
 
     def add(

@@ -53,5 +53,5 @@ def score(
     groups = [name for name in columns.groups if match(name, table.column_names)]
     if absent := [name for name in columns.groups if name not in groups]:
         notice(f"The data has no column {listed(absent)}, so those groups are not scored.")
-    predicted = np.array(model.classes, dtype=object)[probs[rows].argmax(axis=1)]
-    return evaluate(truth[rows], predicted, group_names(table, groups)[rows] if groups else None)
+    names = group_names(table, groups)[rows] if groups else None
+    return evaluate(truth[rows], probs[rows], model.classes, names)

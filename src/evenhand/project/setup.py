@@ -16,14 +16,15 @@ from evenhand.data.encoders.registry import choose_encoder, open_encoder
 from evenhand.data.names import find_column, match
 from evenhand.data.reading import read_data
 from evenhand.data.roles import Roles, assign_columns
-from evenhand.errors import EvenhandError, notice
+from evenhand.errors import EvenhandError, listed, notice
 from evenhand.progress import progress
-from evenhand.project.embeddings import CACHE, UNFINISHED, live_rows, pool_embeddings
+from evenhand.project.embeddings import CACHE, UNFINISHED, encoded_pool, live_rows
 from evenhand.project.intake import Added, Arrival, admit, ids_of, labels_of, tally
 from evenhand.project.log import FILE_NAME, transaction
 from evenhand.project.sources import Sources
 from evenhand.project.state import State, replay
 from evenhand.training.objectives import check_objective
+from evenhand.training.settings import Training
 
 # No digits and no vowels: a spreadsheet sees no number or date in an id, and a person no word.
 _ID_LETTERS = "bcdfghjklmnpqrstvwxz"
@@ -39,10 +40,12 @@ def create(
     encoder: str | None,
     strategy: str | None,
     objective: str | None,
+    training: dict[str, Any],
     encoding: str | None,
     device: str | None,
 ) -> Added:
     _check_vacant(folder)
+    Training.from_settings(training)
     _check_method(strategy, objective, roles.group)
     if labels_are_random and not roles.label:
         raise EvenhandError("--labels-are-random describes the labels in --label. Add --label COL.")
@@ -53,6 +56,7 @@ def create(
         "columns": asdict(columns),
         "strategy": strategy or "auto",
         "objective": objective,
+        **training,
         "classes_fixed": bool(classes),
         "id_prefix": "".join(secrets.choice(_ID_LETTERS) for _ in range(8)),
     }
@@ -64,6 +68,7 @@ def create(
         labels_are_random=labels_are_random,
     )
     chosen = choose_encoder(columns, items.content, encoder, device)
+    state.training.tunable(chosen)
     settings["encoder"] = chosen.spec
     (folder / CACHE).mkdir(parents=True, exist_ok=True)
     with progress("Storing items"), transaction(folder, create=True) as log:
@@ -137,24 +142,39 @@ def configure(
     strategy: str | None,
     objective: str | None,
     groups: Sequence[str] | None,
+    training: dict[str, Any],
     device: str | None,
 ) -> None:
     with transaction(folder) as log:
         state = replay(log)
     columns = state.columns
-    changes: dict[str, Any] = {"strategy": strategy} if strategy else {}
+    changes = {name: None if value == 0 else value for name, value in training.items()}
+    if training.get("train", state.training.train) != state.training.train or encoder:
+        # A length and a rate that suited one network would silently spoil another.
+        kept = [name for name in ("steps", "learning_rate") if state.settings.get(name)]
+        if stale := [name for name in kept if name not in changes]:
+            notice(f"With another network to train, these are automatic again: {listed(stale)}.")
+            changes |= dict.fromkeys(stale)
+    if strategy:
+        changes["strategy"] = strategy
     if objective:
         changes["objective"] = None if objective == "auto" else objective
     if groups is not None:
         columns = _regrouped(columns, groups, Sources(folder, state).header())
         changes["columns"] = asdict(columns)
     if not (changes or encoder):
-        raise EvenhandError("Nothing to set. Give --strategy, --objective, --group or --encoder.")
+        raise EvenhandError(
+            "Nothing to set. Give an option such as --strategy, --train or --group."
+        )
     _check_method(strategy, (state.settings | changes)["objective"], columns.groups)
-    chosen = None
+    wanted, chosen = Training.from_settings(state.settings | changes), None
     if encoder or columns.features != state.columns.features:
         chosen = _encoder_for_pool(folder, state, columns, encoder, device)
         changes["encoder"] = chosen.spec
+    elif "train" in changes:
+        chosen = open_encoder(state.settings["encoder"], device)
+    if chosen:
+        wanted.tunable(chosen)
     with transaction(folder, write=True) as log:
         log.record("set", changes)
     if chosen:
@@ -218,7 +238,7 @@ def _encode_pool(folder: Path, encoder: Encoder, device: str | None) -> None:
     with transaction(folder) as log:
         state, fingerprints = replay(log), log.fingerprints()
     spec = state.settings["encoder"]
-    pool_embeddings(folder, state, fingerprints, device, encoder if encoder.spec == spec else None)
+    encoded_pool(folder, state, fingerprints, device, encoder if encoder.spec == spec else None)
     if spec["type"] == "table":
         # Earlier fits to a table are never wanted again, unlike a pretrained encoder's work.
         current = EmbeddingCache(folder / CACHE, spec).folder

@@ -8,6 +8,7 @@ from typing import Any
 from evenhand.data.columns import Columns
 from evenhand.errors import EvenhandError, listed
 from evenhand.project.log import Answer, Event, Item, Log
+from evenhand.training.settings import Training
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,10 @@ class State:
     @property
     def columns(self) -> Columns:
         return Columns.from_json(self.settings["columns"])
+
+    @property
+    def training(self) -> Training:
+        return Training.from_settings(self.settings)
 
     @property
     def size(self) -> int:

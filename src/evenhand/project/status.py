@@ -25,6 +25,10 @@ class Status(TypedDict):
     numeric_features: list[str]
     groups: list[str]
     encoder: str
+    train: str
+    steps: int | None
+    learning_rate: float | None
+    checkpoints: int
     strategy: str
     objective: str
 
@@ -33,7 +37,7 @@ def status(folder: Path) -> Status:
     with transaction(folder) as log:
         state, empty = replay(log), log.empty_rows()
     columns, labels, classes, removed = state.columns, state.labels, state.classes, state.removed
-    items = state.size - len(removed)
+    items, training = state.size - len(removed), state.training
     skipped = len(state.answers.keys() - removed) - len(labels)
     unasked = [range(s.start, s.start + s.count) for s in state.sources if s.never_ask]
     return Status(
@@ -53,6 +57,10 @@ def status(folder: Path) -> Status:
         numeric_features=[name for name in columns.features if name in columns.numeric],
         groups=list(columns.groups),
         encoder=state.settings["encoder"]["name"],
+        train=training.train,
+        steps=training.steps,
+        learning_rate=training.learning_rate,
+        checkpoints=training.checkpoints,
         strategy=state.settings["strategy"],
         objective=state.settings["objective"] or "auto",
     )

@@ -65,9 +65,7 @@ def _tensor(kind: str, values: Any) -> Tensor:
     try:
         if isinstance(values, list | tuple) and values and isinstance(values[0], Tensor):
             values = torch.stack(list(values))
-        tensor = (
-            values.detach() if isinstance(values, Tensor) else shared_tensor(np.asarray(values))
-        )
+        tensor = values.detach() if isinstance(values, Tensor) else _floats(np.asarray(values))
     except (ValueError, TypeError, RuntimeError) as error:
         raise EvenhandError(f"{kind} must be numbers of shape {shape}.") from error
     if tensor.ndim != len(AXES[kind]):
@@ -77,6 +75,12 @@ def _tensor(kind: str, values: Any) -> Tensor:
         if length < least:
             raise EvenhandError(f"{kind} has shape {shape}, and needs {least} or more {axis}.")
     return tensor
+
+
+def _floats(array: np.ndarray) -> Tensor:
+    if array.dtype.kind != "f" or not array.dtype.isnative or min(array.strides, default=0) < 0:
+        array = array.astype(np.float64)
+    return shared_tensor(array)
 
 
 def _source(kind: str, tensor: Tensor) -> Source:

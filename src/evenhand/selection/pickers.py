@@ -1,12 +1,14 @@
 """Ways to turn scores or positions into a batch of k distinct items."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
 from evenhand.devices import threads_for
-from evenhand.selection.evidence import Rows
+from evenhand.selection.evidence import CHUNK_VALUES, Rows
 
 
 def top_k(scores: NDArray[np.floating], k: int, rng: np.random.Generator) -> Rows:
@@ -24,9 +26,7 @@ def cover(points: Tensor, weights: Tensor, covered: Tensor, k: int) -> Rows:
     kernel's width follows the points' spread, so their scale does not matter. `covered` holds
     points that count as chosen already. Shapes: (n, d), (n,) and (m, d).
     """
-    centre = points.mean(dim=0)
-    reach = (points - centre).abs().max().clamp(min=torch.finfo(points.dtype).tiny)
-    points, covered = (points - centre) / reach, (covered - centre) / reach
+    points, covered = _centred(points, covered)
     width = (2 * points.square().sum(dim=1).mean()).clamp(min=1e-12)
 
     def likeness(others: Tensor) -> Tensor:
@@ -46,3 +46,77 @@ def cover(points: Tensor, weights: Tensor, covered: Tensor, k: int) -> Rows:
             best[nearer] = new[:, 0]
             gains[pick] = -torch.inf
     return np.array(picks, dtype=np.int64)
+
+
+def k_centre(points: Tensor, covered: Tensor, k: int, rng: np.random.Generator) -> Rows:
+    """Repeatedly take the point farthest from all that are covered or picked.
+
+    This is CoreSet's greedy form (Sener and Savarese, 2018). With nothing covered, the first
+    point is drawn at random. Shapes: (n, d) and (m, d).
+    """
+    points, covered = _centred(points, covered)
+    norms = torch.linalg.vector_norm(points, dim=1).square_()
+
+    def distances(centres: Tensor) -> Tensor:
+        others = centres.square().sum(dim=1, keepdim=True)
+        return torch.addmm(others, centres, points.T, alpha=-2).amin(dim=0).add_(norms)
+
+    nearest = torch.full_like(norms, torch.inf)
+    step = max(64, CHUNK_VALUES // len(points))
+    for start in range(0, len(covered), step):
+        nearest = torch.minimum(nearest, distances(covered[start : start + step]))
+    first = int(nearest.argmax() if len(covered) else rng.integers(len(points)))
+    return _one_by_one(
+        first, nearest, lambda n: distances(points[n : n + 1]), lambda d: int(d.argmax()), k
+    )
+
+
+def gradient_seeds(probs: Tensor, features: Tensor, k: int, rng: np.random.Generator) -> Rows:
+    """BADGE (Ash et al., 2020): k-means++ over last-layer gradients, from the largest.
+
+    An item's gradient is the outer product of its features and its error under its own likeliest
+    class. Inner products of those factorise, so none is built. Shapes: (n, classes) and (n, d).
+    """
+    errors = nn.functional.one_hot(probs.argmax(dim=1), probs.shape[1]).sub(probs).to(features)
+    features = features / _reach(features)
+    norms = errors.square().sum(dim=1) * torch.linalg.vector_norm(features, dim=1).square_()
+
+    def distances(n: int) -> Tensor:
+        return torch.addcmul(norms + norms[n], errors @ errors[n], features @ features[n], value=-2)
+
+    def draw(nearest: Tensor) -> int:
+        # Once only copies of the picks are left, all of them are equally likely.
+        weights = nearest.clamp(min=0) if nearest.max() > 0 else nearest.isfinite()
+        ends = weights.cpu().numpy().cumsum(dtype=np.float64)
+        return int(ends.searchsorted(rng.random() * ends[-1], side="right"))
+
+    return _one_by_one(int(norms.argmax()), torch.full_like(norms, torch.inf), distances, draw, k)
+
+
+def _one_by_one(
+    first: int,
+    nearest: Tensor,
+    distances: Callable[[int], Tensor],
+    choose: Callable[[Tensor], int],
+    k: int,
+) -> Rows:
+    """Grow a batch, choosing each point from every point's squared distance to the nearest pick."""
+    picks = [first]
+    while len(picks) < k:
+        nearest = torch.minimum(nearest, distances(picks[-1]))
+        nearest[picks[-1]] = -torch.inf
+        picks.append(choose(nearest))
+    return np.array(picks, dtype=np.int64)
+
+
+def _centred(points: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
+    """Both sets moved and scaled alike, so that squared distances keep their precision."""
+    centre = points.mean(dim=0)
+    points = points - centre
+    reach = _reach(points)
+    return points.div_(reach), (others - centre) / reach
+
+
+def _reach(points: Tensor) -> Tensor:
+    reach = torch.maximum(points.amax(), -points.amin())
+    return reach.where(reach > 0, 1)

@@ -23,7 +23,7 @@ def least_confidence(probs: Tensor) -> Tensor:
 
 def entropy(probs: Tensor) -> Tensor:
     """Shannon entropy in nats."""
-    return -(probs * probs.clamp(min=torch.finfo(probs.dtype).tiny).log()).sum(dim=1)
+    return -(probs * _log(probs)).sum(dim=-1)
 
 
 def trajectory_disparity(trajectory: Tensor) -> Tensor:
@@ -38,6 +38,36 @@ def trajectory_disparity(trajectory: Tensor) -> Tensor:
     for lag in range(1, len(path)):
         total += (path[lag:] - path[:-lag]).square_().sum(dim=1).sqrt_().sum(dim=0)
     return 2 * total
+
+
+def trajectory_kl(trajectory: Tensor) -> Tensor:
+    """Eq. 4 with the KL divergence, in linear time: M times the sum of (p - mean p) . log p."""
+    deviations = trajectory - trajectory.mean(dim=0)
+    return len(trajectory) * (deviations * _log(trajectory)).sum(dim=(0, 2))
+
+
+def trajectory_jensen_shannon(trajectory: Tensor) -> Tensor:
+    """Eq. 4 with the true Jensen-Shannon divergence, where DIAL's code has symmetrised KL."""
+    own = entropy(trajectory)
+    total = torch.zeros_like(own[0])
+    for lag in range(1, len(trajectory)):
+        mixed = entropy((trajectory[lag:] + trajectory[:-lag]) / 2)
+        total += (2 * mixed - own[lag:] - own[:-lag]).sum(dim=0)
+    return total
+
+
+def ensemble_entropy(members: Tensor) -> Tensor:
+    """The entropy of the members' mean prediction: (members, items, classes) to (items,)."""
+    return entropy(members.mean(dim=0))
+
+
+def mutual_information(members: Tensor) -> Tensor:
+    """BALD: the part of the ensemble's entropy that comes from its members disagreeing."""
+    return ensemble_entropy(members) - entropy(members).mean(dim=0)
+
+
+def _log(probs: Tensor) -> Tensor:
+    return probs.clamp(min=torch.finfo(probs.dtype).tiny).log()
 
 
 def _top_two(probs: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,8 @@ from torch import Tensor
 from evenhand.errors import EvenhandError, check_choice
 from evenhand.selection import scores
 from evenhand.selection.evidence import AXES, Evidence, Rows
-from evenhand.selection.pickers import cover, top_k
+from evenhand.selection.pickers import cover, gradient_seeds, k_centre, top_k
+from evenhand.selection.screening import screened_disparity
 
 AUTO_RANDOM_SHARE = 0.25
 # Covering is quadratic, so it looks at a shortlist and places only so many of a batch.
@@ -37,13 +38,17 @@ class Batch:
 
 @dataclass(frozen=True)
 class Strategy:
-    """`stand_ins` serve, in order, when some of the evidence that it `needs` is not to be had."""
+    """`stand_ins` serve, in order, when some of the evidence that it `needs` is not to be had.
+
+    `objective` and `rate_shape` say how it would have the model trained.
+    """
 
     name: str
     needs: tuple[str, ...]
     pick: Callable[[Request], Rows]
     random_share: float = 0.0
     objective: str = "plain"
+    rate_shape: str | None = None
     stand_ins: tuple["Strategy", ...] = ()
 
     def given(self, kinds: Collection[str]) -> "Strategy":
@@ -88,10 +93,31 @@ def _at_random(request: Request) -> Rows:
 
 def _highest(name: str, kind: str, score: Callable[[Tensor], Tensor]) -> Strategy:
     def pick(request: Request) -> Rows:
-        values = request.evidence.scores(kind, score)[request.candidates]
+        values = request.evidence.scores(kind, score, request.candidates)
         return request.candidates[top_k(values, request.k, request.rng)]
 
     return Strategy(name, (kind,), pick)
+
+
+def _restless(request: Request) -> Rows:
+    """DIAL. Where a pass over the pool is costly, items that have settled drop out on the way."""
+    evidence, rows = request.evidence, request.candidates
+    if evidence.checkpoints:
+        rows, values = screened_disparity(evidence.checkpoints, rows, request.k)
+    else:
+        values = evidence.scores("trajectory", scores.trajectory_disparity, rows)
+    return rows[top_k(values, request.k, request.rng)]
+
+
+def _badge(request: Request) -> Rows:
+    sources, rows = request.evidence.sources, request.candidates
+    probs, features = sources["probs"](rows), sources["embeddings"](rows)
+    return rows[gradient_seeds(probs, features, request.k, request.rng)]
+
+
+def _coreset(request: Request) -> Rows:
+    embeddings, rows = request.evidence.sources["embeddings"], request.candidates
+    return rows[k_centre(embeddings(rows), embeddings(request.taken), request.k, request.rng)]
 
 
 def _representative(request: Request) -> Rows:
@@ -102,7 +128,7 @@ def _representative(request: Request) -> Rows:
 
 def _uncertain_and_spread(request: Request) -> Rows:
     """Items that between them are most like those that the model is unsure of."""
-    doubt = 1 + request.evidence.scores("probs", scores.margin)[request.candidates]
+    doubt = 1 + request.evidence.scores("probs", scores.margin, request.candidates)
     best = top_k(doubt, _shortlist_size(request), request.rng)
     return _spread(request, request.candidates[best], doubt[best])
 
@@ -123,6 +149,7 @@ def _spread(request: Request, shortlist: Rows, weights: np.ndarray) -> Rows:
 
 RANDOM = Strategy("random", (), _at_random)
 MARGIN = _highest("margin", "probs", scores.margin)
+DIAL = Strategy("dial", ("trajectory",), _restless)
 AUTO = Strategy(
     "auto",
     ("probs", "embeddings"),
@@ -143,7 +170,14 @@ STRATEGIES = {
         _highest("entropy", "probs", scores.entropy),
         _highest("least-confidence", "probs", scores.least_confidence),
         _highest("ratio", "probs", scores.ratio),
-        _highest("dial", "trajectory", scores.trajectory_disparity),
+        DIAL,
+        _highest("dial-kl", "trajectory", scores.trajectory_kl),
+        _highest("dial-js", "trajectory", scores.trajectory_jensen_shannon),
+        _highest("dial-entropy", "trajectory", scores.ensemble_entropy),
+        _highest("dial-bald", "trajectory", scores.mutual_information),
+        replace(DIAL, name="snapshot", rate_shape="cosine"),
+        Strategy("badge", ("probs", "embeddings"), _badge),
+        Strategy("coreset", ("embeddings",), _coreset),
     )
 }
 

@@ -2,14 +2,14 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import safetensors.torch
+import safetensors
 import torch
 from numpy.typing import NDArray
 
@@ -25,18 +25,20 @@ from evenhand.devices import resolve_device
 from evenhand.errors import EvenhandError, notice
 from evenhand.files import replacing
 from evenhand.progress import progress
-from evenhand.training.networks import Head, Network, Scaler
+from evenhand.training.networks import Network
+from evenhand.training.weights import Weights, read_weights, write_weights
 
 if TYPE_CHECKING:
     import pandas as pd
 
-FORMAT = 1
+# A model is written in the oldest format that can hold it: 2 is for fine-tuned encoders.
+FORMAT = 2
 DESCRIPTION, WEIGHTS = "evenhand-model.json", "evenhand-weights.safetensors"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
-    """An encoder and a trained head.
+    """An encoder, with any weights that fine-tuning changed, and a trained head.
 
     DATA is anything that `evenhand predict` reads, a data frame, or a plain list of items:
     texts, pairs of texts, image paths or bytes, or embeddings.
@@ -46,6 +48,7 @@ class Model:
     columns: Columns
     spec: Spec
     network: Network
+    tuned: Weights = field(default_factory=dict, repr=False)
     device: str | None = None
     cache: Path | None = None
 
@@ -60,7 +63,7 @@ class Model:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         description = {
-            "format": FORMAT,
+            "format": FORMAT if self.tuned else 1,
             "classes": self.classes,
             "columns": asdict(self.columns),
             "encoder": self.spec,
@@ -70,7 +73,7 @@ class Model:
             replacing(Path(folder, WEIGHTS)) as weights_draft,
         ):
             description_draft.write_text(json.dumps(description, indent=2), encoding="utf-8")
-            weights_draft.write_bytes(safetensors.torch.save(self.network.state_dict()))
+            write_weights(weights_draft, self.network.state_dict(), self.tuned)
 
     def read(self, data: Any, encoding: str | None) -> Dataset:
         return read_data(self._as_columns(data), encoding=encoding, expected=self.columns.features)
@@ -104,13 +107,16 @@ class Model:
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return open_encoder(self.spec, self.device)
+        encoder = open_encoder(self.spec, self.device)
+        if self.tuned:
+            encoder.as_network().load_tuned(self.tuned)
+        return encoder
 
     def _embeddings(self, items: Items) -> Embeddings | Vectors:
         rows = items.readable()
         content = items.content.take(rows) if items.broken else items.content
-        # Only a pretrained encoder is slower than the cache.
-        if self.cache and "revision" in self.spec:
+        # Only a pretrained encoder is slower than the cache, which holds its untuned work.
+        if self.cache and "revision" in self.spec and not self.tuned:
             fingerprints = items.fingerprints[rows]
             return embed(self.cache, self.spec, fingerprints, content.take, lambda: self._encoder)
         vectors = np.empty((len(rows), self.spec["dimensions"]), dtype=np.float32)
@@ -144,10 +150,11 @@ def load_model(folder: str | os.PathLike[str], *, device: str | None = None) -> 
             raise EvenhandError(
                 f"{folder} is in model format {description['format']}. Upgrade evenhand."
             )
-        dimensions = description["encoder"]["dimensions"]
-        scaler = Scaler(torch.zeros(dimensions), torch.ones(()))
-        network = Network(scaler, Head(dimensions, len(description["classes"])))
-        network.load_state_dict(safetensors.torch.load_file(Path(folder, WEIGHTS)))
+        network = Network.blank(description["encoder"]["dimensions"], len(description["classes"]))
+        top, tuned = read_weights(Path(folder, WEIGHTS))
+        network.load_state_dict(top)
+        if bool(tuned) != (description["format"] == 2):
+            raise KeyError(WEIGHTS)
     except (
         OSError,
         json.JSONDecodeError,
@@ -161,5 +168,6 @@ def load_model(folder: str | os.PathLike[str], *, device: str | None = None) -> 
         columns=Columns.from_json(description["columns"]),
         spec=description["encoder"],
         network=network.to(resolve_device(device)).eval(),
+        tuned=tuned,
         device=device,
     )

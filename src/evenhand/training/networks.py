@@ -1,4 +1,4 @@
-"""The network that is trained on cached embeddings."""
+"""The classifier that sits on an encoder's features."""
 
 from collections.abc import Sequence
 
@@ -42,7 +42,7 @@ class Scaler(nn.Module):
         self.register_buffer("scale", scale)
 
     @classmethod
-    def fit(cls, embeddings: Embeddings) -> "Scaler":
+    def fit(cls, embeddings: Embeddings | Vectors) -> "Scaler":
         size = len(embeddings)
         rows = np.random.default_rng(0).choice(size, min(size, SCALING_SAMPLE), replace=False)
         sample = torch.tensor(embeddings[np.sort(rows)])
@@ -53,8 +53,11 @@ class Scaler(nn.Module):
             return cls(mean, torch.ones(()))
         return cls(mean, reach * (sample.div_(reach).square_().sum() / len(sample)).sqrt())
 
+    def forward(self, embeddings: Tensor) -> Tensor:
+        return (embeddings - self.mean).div_(self.scale)
+
     def features(self, embeddings: Vectors) -> Tensor:
-        return (self._tensor(embeddings) - self.mean).div_(self.scale)
+        return self.forward(self._tensor(embeddings))
 
     @torch.no_grad()
     def probs(self, heads: Sequence[Head], embeddings: Vectors) -> Tensor:
@@ -70,11 +73,18 @@ class Scaler(nn.Module):
 
 
 class Network(nn.Module):
-    """An encoder and a head. On cached embeddings the encoder only rescales."""
+    """A head on rescaled embeddings."""
 
     def __init__(self, encoder: Scaler, head: Head) -> None:
         super().__init__()
         self.encoder, self.head = encoder, head
+
+    @classmethod
+    def blank(cls, dimensions: int, classes: int) -> "Network":
+        return cls(Scaler(torch.zeros(dimensions), torch.ones(())), Head(dimensions, classes))
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        return self.head.forward(self.encoder.forward(embeddings))
 
     def probs(self, embeddings: Embeddings | Vectors) -> NDArray[np.float32]:
         """(items, classes), computed a chunk at a time."""

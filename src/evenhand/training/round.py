@@ -1,46 +1,34 @@
 """One round: fit, gather evidence, select. Projects and simulations both run this."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from evenhand.data.cache import Embeddings
-from evenhand.selection.evidence import Evidence, Rows, Source
+from evenhand.selection.evidence import Evidence, Rows
 from evenhand.selection.strategies import Batch, Request, Strategy
-from evenhand.training.networks import Head, Network, Scaler
+from evenhand.training.learner import Fit, Learner, Lesson
 from evenhand.training.objectives import sample_weights
-from evenhand.training.trainer import Checkpoints, Schedule, train
+from evenhand.training.settings import Training
 
 UNLABELLED = -1
-CHECKPOINTS = 10
 
 
 @dataclass(frozen=True)
 class Pool:
     """All that a round may know of the items. `askable` is false for empty ones, among others."""
 
-    embeddings: Embeddings
+    learner: Learner
     fingerprints: NDArray[np.int64]
     askable: NDArray[np.bool_]
     group_names: Callable[[], np.ndarray] | None
-    device: torch.device
-
-    @cached_property
-    def scaler(self) -> Scaler:
-        return Scaler.fit(self.embeddings).to(self.device)
 
     @cached_property
     def groups(self) -> NDArray[np.int64] | None:
         """Each row's group number. The names are read only if training asks for them."""
         return np.unique(self.group_names(), return_inverse=True)[1] if self.group_names else None
-
-    def features(self, rows: slice | Rows) -> Tensor:
-        return self.scaler.features(self.embeddings[rows])
 
     def candidates(self, answered: NDArray[np.bool_]) -> Rows:
         """One askable row of each content that has no answer yet."""
@@ -61,6 +49,7 @@ class Round:
     classes: int
     strategy: Strategy
     objective: str | None
+    training: Training
     seed: int
 
     @cached_property
@@ -73,52 +62,38 @@ class Round:
         return len(np.unique(self.labels[self.labelled])) > 1
 
     @property
-    def network(self) -> Network:
-        return Network(self.pool.scaler, self._trained[0])
+    def selector(self) -> Strategy:
+        """The strategy, or what stands in for it while there is no model."""
+        return self.strategy if self.can_learn else self.strategy.cold_start
 
     def ask(self, k: int, candidates: Rows) -> Batch:
         """The next k of the candidates. The same labels and seed give the same batch."""
-        evidence = self.evidence()
-        strategy = self.strategy if self.can_learn else self.strategy.cold_start
         rng = np.random.default_rng([self.seed, len(self.labelled)])
-        return strategy.draw(Request(evidence, candidates, self.labelled, k, rng))
+        return self.selector.draw(Request(self.evidence(), candidates, self.labelled, k, rng))
 
     def evidence(self) -> Evidence:
-        probs, embeddings = self.pool.scaler.probs, self.pool.embeddings
-        sources: dict[str, Source] = {
-            "embeddings": self.pool.features,
-            "probs": lambda rows: probs([self._trained[0]], embeddings[rows])[0],
-            "trajectory": lambda rows: probs(self._trained[1].networks, embeddings[rows]),
-        }
-        return Evidence(len(self.labels), sources)
+        if not (self.can_learn and self.strategy.needs):
+            return Evidence(len(self.labels), {"embeddings": self.pool.learner.features})
+        return Evidence(len(self.labels), self.fit.sources, self.fit.checkpoints)
 
     @cached_property
-    def _trained(self) -> tuple[Head, Checkpoints]:
-        rows, device = self.labelled, self.pool.device
-        features, targets = self.pool.features(rows), self.labels[rows]
-        objective = self.objective or self.strategy.objective
+    def fit(self) -> Fit:
+        return self.pool.learner.fit(self.lesson)
+
+    @property
+    def lesson(self) -> Lesson:
+        rows, strategy = self.labelled, self.strategy
+        objective = self.objective or strategy.objective
         groups = self.pool.groups if objective == "group-balanced" else None
-        weights = sample_weights(objective, targets, None if groups is None else groups[rows])
-        head = Head(features.shape[1], self.classes).to(device)
-        checkpoints = Checkpoints(CHECKPOINTS)
-        train(
-            head,
-            features,
-            torch.from_numpy(targets).to(device),
-            torch.from_numpy(weights).to(device),
-            schedule=head_schedule(len(rows), len(np.unique(targets))),
-            rng=np.random.default_rng(self.seed),
-            add_ons=[checkpoints],
+        targets = self.labels[rows]
+        return Lesson(
+            rows=rows,
+            targets=targets,
+            weights=sample_weights(objective, targets, None if groups is None else groups[rows]),
+            classes=self.classes,
+            training=replace(
+                self.training, rate_shape=strategy.rate_shape or self.training.rate_shape
+            ),
+            seed=self.seed,
+            keep_checkpoints="trajectory" in strategy.needs,
         )
-        return head, checkpoints
-
-
-def head_schedule(labels: int, classes: int) -> Schedule:
-    """Enough steps to converge, and a penalty that grows with the root of the labels per class."""
-    batch_size = 2048
-    return Schedule(
-        steps=100 if labels <= batch_size else max(300, 20 * labels // batch_size),
-        batch_size=batch_size,
-        learning_rate=0.3,
-        penalty=(labels / classes) ** 0.5 / 25,
-    )

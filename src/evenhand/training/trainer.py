@@ -1,7 +1,7 @@
 """The one training loop. It names no strategy: what a strategy needs arrives as an add-on."""
 
-from collections.abc import Sequence
-from copy import deepcopy
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,46 +9,64 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 
-from evenhand.devices import threads_for
+from evenhand.errors import EvenhandError
 from evenhand.progress import progress
+from evenhand.selection.evidence import Rows
 
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
-    """A fixed number of Adam steps on the summed loss plus `penalty` / 2 times |weights|^2."""
+    """A fixed number of steps on the mean loss plus `weight_decay` / 2 times |weights|^2."""
 
     steps: int
     batch_size: int
     learning_rate: float
-    penalty: float
+    weight_decay: float
+    optimiser: str = "adam"
+    momentum: float = 0.9
+    rate_shape: str = "settling"
+    checkpoints: int = 1
 
     def rate(self, step: int) -> float:
-        """Constant, then falling over the last third so that mini-batch noise dies out."""
-        return self.learning_rate * min(1.0, 3 * (1 - step / self.steps))
+        done = step / self.steps
+        shares = {
+            "constant": 1.0,
+            # Falls over the last third, so that mini-batch noise dies out.
+            "settling": min(1.0, 3 * (1 - done)),
+            # Snapshot-AL: down to zero by one checkpoint, and back up by the next.
+            "cosine": (1 + math.cos(math.pi * done * self.checkpoints)) / 2,
+        }
+        return self.learning_rate * shares[self.rate_shape]
 
 
 class AddOn(Protocol):
-    def after_step(self, network: nn.Module, step: int, steps: int) -> None:
+    def after_step(self, network: Any, step: int, steps: int) -> None:
         """Called after each update; `step` runs from 1 to `steps`."""
 
 
-class Checkpoints:
-    """Keeps `count` copies of the network at even intervals: not the start, but the end."""
+def checkpoint_due(step: int, steps: int, count: int) -> bool:
+    """True after `count` of the steps, at even intervals: not at the start, but at the end."""
+    return step * count // steps > (step - 1) * count // steps
 
-    def __init__(self, count: int) -> None:
-        self.count = count
+
+class Checkpoints:
+    """Keeps what `copy` makes of the network at each of `count` checkpoints."""
+
+    def __init__(self, count: int, copy: Callable[[Any], Any]) -> None:
+        self._count, self._copy = count, copy
         self.networks: list[Any] = []
 
-    def after_step(self, network: nn.Module, step: int, steps: int) -> None:
-        if step * self.count // steps > len(self.networks):
-            self.networks.append(deepcopy(network).eval().requires_grad_(False))
+    def after_step(self, network: Any, step: int, steps: int) -> None:
+        if checkpoint_due(step, steps, self._count):
+            self.networks.append(self._copy(network))
 
 
 @torch.enable_grad()
 def train(
     network: nn.Module,
-    inputs: Tensor,
+    inputs: Callable[[slice | Rows], Any],
     targets: Tensor,
     weights: Tensor,
     *,
@@ -58,34 +76,55 @@ def train(
 ) -> None:
     """Fit `network` in place by weighted cross-entropy, and leave it in evaluation mode."""
     parameters: list[Tensor] = [p for p in network.parameters() if p.requires_grad]
-    # The functional form of Adam: the class imports PyTorch's compiler, which takes a second.
-    means, squares = ([torch.zeros_like(p) for p in parameters] for _ in range(2))
-    counts = [torch.zeros((), device=p.device) for p in parameters]
-    decay = schedule.penalty / len(targets)
+    update = (_adam if schedule.optimiser == "adam" else _sgd)(parameters, schedule.momentum)
     network.train()
-    step_size = min(len(targets), schedule.batch_size) * sum(p.numel() for p in parameters)
-    with progress("Training", schedule.steps) as advance, threads_for(step_size):
+    with progress("Training", schedule.steps) as advance:
         for step in range(schedule.steps):
             batch = _batch(len(targets), schedule.batch_size, rng)
-            logits = network(inputs[batch])
-            losses = nn.functional.cross_entropy(logits, targets[batch], reduction="none")
-            gradients = list(torch.autograd.grad((losses * weights[batch]).mean(), parameters))
+            losses = nn.functional.cross_entropy(
+                network(inputs(batch)), targets[batch], reduction="none"
+            )
+            loss = (losses * weights[batch]).mean()
+            gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
             with torch.no_grad():
-                for parameter, gradient in zip(parameters, gradients, strict=True):
-                    if parameter.ndim > 1:  # Biases go unpenalised.
-                        gradient.add_(parameter, alpha=decay)
-                adam(
-                    parameters, gradients, means, squares, [], counts,
-                    lr=schedule.rate(step), beta1=0.9, beta2=0.999, eps=1e-8,
-                    weight_decay=0.0, amsgrad=False, maximize=False, fused=True,
-                )  # fmt: skip
+                update(_decayed(parameters, gradients, schedule.weight_decay), schedule.rate(step))
             for add_on in add_ons:
                 add_on.after_step(network, step + 1, schedule.steps)
             advance(1)
     network.eval()
+    if not (loss.isfinite() and all(p.sum().isfinite() for p in parameters)):
+        raise EvenhandError("Training diverged. Give a lower --learning-rate.")
 
 
-def _batch(count: int, size: int, rng: np.random.Generator) -> slice | Tensor:
-    if count <= size:
-        return slice(None)
-    return torch.from_numpy(rng.choice(count, size, replace=False))
+def _batch(count: int, size: int, rng: np.random.Generator) -> slice | Rows:
+    return slice(None) if count <= size else rng.choice(count, size, replace=False)
+
+
+def _decayed(parameters: list[Tensor], gradients: Sequence[Tensor], decay: float) -> list[Tensor]:
+    """The gradients with the penalty's, which spares biases and the scales of normalisation."""
+    result = []
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        # Fused updates pair values by their place in memory, and autograd may lay them out anew.
+        if gradient.stride() != parameter.stride():
+            gradient = torch.empty_like(parameter).copy_(gradient)
+        penalised = decay and parameter.ndim > 1
+        result.append(gradient.add(parameter, alpha=decay) if penalised else gradient)
+    return result
+
+
+# The optimisers' functional forms: their classes import PyTorch's compiler, which takes a second.
+def _adam(parameters: list[Tensor], momentum: float) -> Callable[[list[Tensor], float], None]:
+    means, squares = ([torch.zeros_like(p) for p in parameters] for _ in range(2))
+    counts = [torch.zeros((), device=p.device) for p in parameters]
+    return lambda gradients, rate: adam(
+        parameters, gradients, means, squares, [], counts, lr=rate, beta1=momentum, beta2=0.999,
+        eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False, fused=True,
+    )  # fmt: skip
+
+
+def _sgd(parameters: list[Tensor], momentum: float) -> Callable[[list[Tensor], float], None]:
+    velocities: list[Tensor | None] = [None] * len(parameters)
+    return lambda gradients, rate: sgd(
+        parameters, gradients, velocities, lr=rate, momentum=momentum, dampening=0.0,
+        weight_decay=0.0, nesterov=False, maximize=False, fused=True,
+    )  # fmt: skip

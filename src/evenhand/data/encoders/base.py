@@ -2,16 +2,24 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenhand.data.content import Content, Rows
+from evenhand.errors import EvenhandError
+
+if TYPE_CHECKING:
+    from evenhand.data.encoders.backbone import NetworkEncoder
 
 Spec = dict[str, Any]  # Everything that decides the vectors; `type`, `name`, `dimensions` at least.
 Vectors = NDArray[np.float32]
 Batch = tuple[Rows, Vectors]
+
+SMALL_CNN = "small-cnn"
+# The image networks that start from random weights, and the size that each reads by default.
+SCRATCH_SIZES = {SMALL_CNN: 32, "scratch-resnet-18": 224, "scratch-resnet-50": 224}
 
 
 class Encoder(ABC):
@@ -22,6 +30,10 @@ class Encoder(ABC):
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
 
+    @property
+    def untrained(self) -> bool:
+        return self.spec["name"] in SCRATCH_SIZES
+
     @abstractmethod
     def encode(self, content: Content) -> Vectors:
         """One batch of items as (items, dimensions)."""
@@ -31,6 +43,13 @@ class Encoder(ABC):
         for start in range(0, len(content), self.batch_size):
             rows = np.arange(start, min(start + self.batch_size, len(content)))
             yield rows, self.encode(content.take(rows))
+
+    def as_network(self) -> "NetworkEncoder":
+        """This encoder, if it can be fine-tuned."""
+        raise EvenhandError(
+            "Only a network that reads texts or images can be fine-tuned, and the encoder here is "
+            f"{self.spec['name']!r}. Use --train head."
+        )
 
     def cut_short(self, content: Content, rows: Sequence[int]) -> int | None:
         """How many of these rows are too long to be read whole, where there is such a limit."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from evenhand.data.cache import EmbeddingCache, Embeddings
 from evenhand.data.columns import Columns
 from evenhand.data.content import Content, Rows
-from evenhand.data.encoders.base import Encoder, Spec
+from evenhand.data.encoders.base import SCRATCH_SIZES, Encoder, Spec
 from evenhand.data.encoders.given import GivenEncoder, given_spec
 from evenhand.data.encoders.pixels import PIXELS, PixelEncoder, pixels_spec
 from evenhand.data.encoders.table import TableEncoder, table_spec
@@ -37,19 +37,27 @@ def choose_encoder(
             )
         spec = table_spec(columns, content) if columns.kind == "table" else given_spec(content)
         return open_encoder(spec, device)
-    name = name or DEFAULTS[columns.kind]
     options = {"texts": len(columns.content)} if columns.kind == "text" else {}
-    if columns.kind == "image":
+    return named_encoder(columns.kind, name or DEFAULTS[columns.kind], options, device)
+
+
+def named_encoder(kind: str, name: str, options: Spec, device: str | None) -> Encoder:
+    """An encoder of texts or images. `options` become part of its spec."""
+    if kind == "image":
         if sized := re.fullmatch(r"(.+):(\d+)", name):
-            name, options["size"] = sized[1], int(sized[2])
+            name, options = sized[1], options | {"size": int(sized[2])}
         if not 1 <= options.get("size", 1) <= MAX_IMAGE_SIZE:
             raise EvenhandError(f"Give an image size from 1 to {MAX_IMAGE_SIZE} pixels.")
         if name == PIXELS:
             return PixelEncoder(pixels_spec(options.get("size")))
+        if name in SCRATCH_SIZES:
+            return open_encoder({"type": kind, "name": name, **options}, device)
+    elif name.partition(":")[0] in SCRATCH_SIZES:
+        raise EvenhandError(f"The encoder {name!r} reads images. Give a model for text.")
     with progress("Loading PyTorch"):
         from evenhand.data.encoders.pretrained import pin
 
-    return open_encoder({"type": columns.kind, **pin(name), **options}, device)
+    return open_encoder({"type": kind, **pin(name), **options}, device)
 
 
 def open_encoder(spec: Spec, device: str | None) -> Encoder:
@@ -72,8 +80,4 @@ def embed(
 ) -> Embeddings:
     """Embeddings for these fingerprints. `content` and `encoder` are called only for new ones."""
     cache = EmbeddingCache(cache_root, spec)
-    while (embeddings := cache.embeddings(fingerprints)) is None:
-        with cache.lock():
-            if len(rows := cache.missing(fingerprints)):
-                cache.add(fingerprints[rows], encoder().batches(content(rows)))
-    return embeddings
+    return cache.filled(fingerprints, lambda rows: encoder().batches(content(rows)))

@@ -1,16 +1,18 @@
 """Texts and sentence pairs through a pretrained transformer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from evenhand.data.content import Content
-from evenhand.data.encoders.base import Batch, Encoder, Spec, Vectors
+from evenhand.data.encoders.backbone import Backbone, NetworkEncoder
+from evenhand.data.encoders.base import Spec
 from evenhand.data.encoders.pretrained import folder_of, load_network, loading, read_config
+from evenhand.data.inputs import Inputs, Padded
 from evenhand.progress import progress
 
 MAX_TOKENS = 512
@@ -19,26 +21,43 @@ CHARACTERS_PER_TOKEN = 32
 # Small batches stay in a CPU's cache; a GPU needs large ones to be kept busy.
 BATCH_TOKENS = {"cpu": 2048}
 GPU_BATCH_TOKENS = 32_768
-# Lifts the cosine, one number among thousands, to where a penalised head can use it.
-COSINE_WEIGHT = 4.0
 
 
-class TextEncoder(Encoder):
+class TextBackbone(Backbone):
+    """Reads a value at each position for every one of `fields`: the token, and perhaps its type."""
+
+    def __init__(self, network: Any, fields: list[str], pooling: str, positions: int) -> None:
+        super().__init__(network, positions)
+        self.fields, self._pooling = fields, pooling
+
+    def pooled(self, side: Padded) -> Tensor:
+        inputs = dict(zip(self.fields, side.values.long().unbind(dim=2), strict=True))
+        states: Tensor = self.network(**inputs, attention_mask=side.mask.long()).last_hidden_state
+        if self._pooling == "first":
+            return states[:, 0]
+        return (states * side.mask[..., None]).sum(dim=1) / side.mask.sum(dim=1, keepdim=True)
+
+    def blank(self, side: Padded) -> Padded:
+        return Padded(side.mask.new_zeros(*side.mask.shape, len(self.fields)), side.mask)
+
+
+class TextEncoder(NetworkEncoder):
     """Pools the last layer as the model's sentence-transformers settings say, or by its mean.
 
     A sentence encoder reads the two texts of a pair apart, as it was trained to, and the pair
     is (u, v, |u - v|, cosine). Any other model reads them together.
     """
 
+    backbone: TextBackbone
+
     def __init__(self, spec: Spec, device: torch.device) -> None:
         folder = folder_of(spec)
-        self._device = device
+        self.device = device
         with loading(spec, "text") as transformers:
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(
                 folder, trust_remote_code=False
             )
             network = load_network(transformers, folder, device)
-            self._network = network.get_encoder() if network.config.is_encoder_decoder else network
             sentence = read_config(folder, "sentence_bert_config.json")
             pooling = read_config(folder, "1_Pooling/config.json")
             first = pooling.get("pooling_mode_cls_token") or pooling.get("pooling_mode") == "cls"
@@ -54,23 +73,27 @@ class TextEncoder(Encoder):
                 "pairs": "apart" if pooling else "together",
             }
             super().__init__(settings | spec)
-            probe = Content({str(n): np.array(["a"], dtype=object) for n in range(spec["texts"])})
-            self.spec["dimensions"] = self.encode(probe).shape[1]
+            self.backbone = TextBackbone(
+                network.get_encoder() if network.config.is_encoder_decoder else network,
+                [name for name in self._tokenizer("a") if name != "attention_mask"],
+                self.spec["pooling"],
+                BATCH_TOKENS.get(device.type, GPU_BATCH_TOKENS),
+            ).eval()
+            self._measure()
 
-    def batches(self, content: Content) -> Iterator[Batch]:
-        """Texts of like length go together, so that next to nothing is spent on padding."""
-        budget = BATCH_TOKENS.get(self._device.type, GPU_BATCH_TOKENS)
-        for start in range(0, len(content), self.batch_size):
-            inputs = self._tokenise(content.take(slice(start, start + self.batch_size)))
-            lengths = np.max([[len(ids) for ids in part["input_ids"]] for part in inputs], axis=0)
-            order = np.argsort(-lengths, kind="stable")
-            while len(order):
-                rows, order = np.split(order, [max(1, budget // max(1, lengths[order[0]]))])
-                yield start + rows, self._combine([self._embed(part, rows) for part in inputs])
+    def inputs(self, content: Content) -> Inputs:
+        passes, columns = self._tokenise(content), []
+        for name in self.backbone.fields:
+            # Some tokenisers give nothing for an empty text, and a network needs a position.
+            items = zip(*(part[name] for part in passes), strict=True)
+            sequences = [tokens or [0] for sides in items for tokens in sides]
+            columns.append(np.fromiter(chain.from_iterable(sequences), np.int32))
+        lengths = np.reshape([len(tokens) for tokens in sequences], (len(content), -1))
+        return Inputs.of(np.stack(columns, axis=1), self.device, lengths)
 
-    def encode(self, content: Content) -> Vectors:
-        rows = np.arange(len(content))
-        return self._combine([self._embed(part, rows) for part in self._tokenise(content)])
+    def sample(self) -> Inputs:
+        texts = np.array(["a", "a good day, 1 2 3"], dtype=object)
+        return self.inputs(Content({str(n): texts for n in range(self.spec["texts"])}))
 
     def cut_short(self, content: Content, rows: Sequence[int]) -> int:
         content = content.take(np.array(rows, dtype=np.int64))
@@ -94,29 +117,7 @@ class TextEncoder(Encoder):
         passes = [[side] for side in texts] if self.spec["pairs"] == "apart" else [texts]
         return [
             self._tokenizer(
-                *sides, truncation=True, max_length=limit + spare, return_attention_mask=True
+                *sides, truncation=True, max_length=limit + spare, return_attention_mask=False
             )
             for sides in passes
         ]
-
-    def _embed(self, tokens: Any, rows: np.ndarray) -> Tensor:
-        width = max(1, *(len(tokens["input_ids"][row]) for row in rows))
-        inputs = {}
-        for name, values in tokens.items():
-            filler = (self._tokenizer.pad_token_id or 0) if name == "input_ids" else 0
-            padded = np.full((len(rows), width), filler)
-            for target, row in zip(padded, rows, strict=True):
-                target[: len(values[row])] = values[row]
-            inputs[name] = torch.from_numpy(padded).to(self._device)
-        with torch.inference_mode():
-            states = self._network(**inputs).last_hidden_state
-        if self.spec["pooling"] == "first":
-            return normalize(states[:, 0])
-        return normalize((states * inputs["attention_mask"][..., None]).sum(dim=1))
-
-    @staticmethod
-    def _combine(sides: Sequence[Tensor]) -> Vectors:
-        if len(sides) == 2:
-            u, v = sides
-            sides = [u, v, (u - v).abs(), COSINE_WEIGHT * (u * v).sum(dim=1, keepdim=True)]
-        return torch.cat(list(sides), dim=1).cpu().numpy()

@@ -1,0 +1,140 @@
+"""Running several arms over several seeds, and writing what came of it."""
+
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from evenhand.data.encoders.base import SMALL_CNN
+from evenhand.data.reading import read_data
+from evenhand.data.writing import write_table
+from evenhand.errors import EvenhandError, counted, notice
+from evenhand.evaluation.curves import EARLY_ROUNDS, areas
+from evenhand.evaluation.metrics import METRICS
+from evenhand.experiments.runs import Arm, Run
+from evenhand.experiments.task import Task
+from evenhand.files import replacing
+from evenhand.progress import progress
+from evenhand.report.comparison import render
+from evenhand.selection.strategies import find_strategy
+from evenhand.training.settings import Training
+
+REFERENCE = "all labels"
+# Below so many training steps in all, starting more processes takes longer than it saves.
+STEPS_WORTH_PROCESSES = 5000
+
+
+def output_folder(output: str | os.PathLike[str]) -> Path:
+    folder = Path(output).expanduser()
+    if folder.is_file():
+        raise EvenhandError(f"{folder} is a file. Give a folder for the results.")
+    return folder
+
+
+def compare(
+    task: Task,
+    arms: Sequence[Arm],
+    seeds: int,
+    folder: Path,
+    settings: dict[str, Any],
+    *,
+    reference: Training | None,
+    keep_runs: bool,
+) -> pd.DataFrame:
+    """Finish every run, write the tables and the report, and return the results by round.
+
+    With a `reference`, a model is also trained in that way on every label of the pool.
+    """
+    distinct = len(task.pool.candidates(np.zeros(len(task.answers), dtype=bool)))
+    if (initial := arms[0].initial) > distinct or not distinct:
+        raise EvenhandError(
+            f"The pool has {distinct:,} distinct items, too few for --initial {initial}."
+        )
+    if any(initial + arm.k * arm.rounds > distinct for arm in arms):
+        notice(f"The pool has {distinct:,} distinct items, so the runs end when all are labelled.")
+    every = list(arms)
+    if reference:
+        whole = replace(arms[0], strategy="random", initial=distinct, rounds=0, training=reference)
+        every.append(replace(whole, name=REFERENCE))
+    runs = [Run(task, arm, seed, folder / "runs") for arm in every for seed in range(seeds)]
+    results, groups = finished(runs)
+    ceiling = results[results["strategy"] == REFERENCE]
+    results, groups = (t[t["strategy"] != REFERENCE] for t in (results, groups))
+    early, whole_run = (areas(results, METRICS, rounds) for rounds in (EARLY_ROUNDS, None))
+    both = pd.concat({"first ten": early, "all": whole_run}, names=["rounds"]).reset_index()
+    tables = {"results": results, "groups": groups, "areas": both}
+    (folder / "all_labels.csv").unlink(missing_ok=True)
+    settings = {
+        **settings,
+        **task.description,
+        "strategies": [arm.name for arm in arms],
+        "objective": {a.name: a.objective or find_strategy(a.strategy).objective for a in arms},
+        "seeds": seeds,
+        "evenhand": version("evenhand"),
+    }
+    with progress("Drawing the report"):
+        page = render(results, groups, ceiling, settings)
+    write_outputs(folder, tables | ({"all_labels": ceiling} if reference else {}), settings, page)
+    if not keep_runs:
+        for run in runs:
+            run.path.unlink(missing_ok=True)
+        with suppress(OSError):
+            runs[0].folder.rmdir()
+    return results
+
+
+def write_outputs(
+    folder: Path, tables: dict[str, pd.DataFrame], settings: dict[str, Any], page: str
+) -> None:
+    for name, table in tables.items():
+        write_table(read_data(table.reset_index(drop=True)).table, folder / f"{name}.csv")
+    described = json.dumps(settings, indent=2, ensure_ascii=False) + "\n"
+    for name, text in (("settings.json", described), ("report.html", page)):
+        with replacing(folder / name) as draft:
+            draft.write_text(text, encoding="utf-8")
+
+
+def finished(runs: Sequence[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Finish the runs, and give the results of every round, overall and by subgroup."""
+    _finish(runs)
+    results, groups = [], []
+    for run in runs:
+        for number, entry in enumerate(run.journal()):
+            if "scores" in entry:
+                key = {"strategy": run.arm.name, "seed": run.seed, "round": number}
+                key["labels"] = entry["scores"]["labels"]
+                results.append(key | entry["scores"])
+                groups += [key | subgroup for subgroup in entry["subgroups"]]
+    return pd.DataFrame(results).astype({"auroc": float}), pd.DataFrame(groups)
+
+
+def _finish(runs: Sequence[Run]) -> None:
+    done = [len(run.journal()) for run in runs]
+    if any(done):
+        notice(f"Carrying on from {counted(sum(done), 'finished round')} in {runs[0].folder}.")
+    left = [run.arm.rounds + 1 - count for run, count in zip(runs, done, strict=True)]
+    steps = sum(n * (run.arm.training.steps or 300) for run, n in zip(runs, left, strict=True))
+    described, workers = runs[0].task.description, min(torch.get_num_threads(), len(runs))
+    # A small network's steps are too short to share among threads, so each core takes a run.
+    small = (described["encoder"], described["device"]) == (SMALL_CNN, "cpu")
+    with progress("Simulating", sum(left) + sum(done)) as advance:
+        advance(sum(done))
+        if not (small and workers > 1 and steps > STEPS_WORTH_PROCESSES):
+            for run in runs:
+                run.finish(advance)
+            return
+        from joblib import Parallel, delayed, parallel_config
+
+        with parallel_config("loky", inner_max_num_threads=1):
+            jobs = (delayed(Run.finish)(run) for run in runs)
+            journals = Parallel(workers, return_as="generator", batch_size=1)(jobs)
+            for _, count in zip(journals, left, strict=True):
+                advance(count)

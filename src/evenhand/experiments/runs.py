@@ -1,0 +1,136 @@
+"""One run: the real loop, with a task's hidden answers standing in for the labeller."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evenhand.data.content import Rows
+from evenhand.evaluation.curves import balancedness, in_minority
+from evenhand.evaluation.metrics import METRICS, Evaluation, evaluate
+from evenhand.experiments.task import HeldOut, Task
+from evenhand.files import replacing
+from evenhand.progress import as_one_step
+from evenhand.selection.strategies import find_strategy
+from evenhand.training.round import UNLABELLED, Round
+from evenhand.training.settings import Training
+
+# A finished round: its `scores`, those of its `subgroups`, and the `picks` that it went on to.
+Entry = dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Arm:
+    """One thing to compare: `initial` random labels, then `rounds` batches of `k` by a strategy."""
+
+    name: str
+    strategy: str
+    initial: int
+    k: int
+    rounds: int
+    objective: str | None
+    training: Training
+
+
+@dataclass(frozen=True)
+class Run:
+    """An arm and a seed. Its journal in `folder` is named by all that decides the result."""
+
+    task: Task
+    arm: Arm
+    seed: int
+    folder: Path
+
+    @property
+    def path(self) -> Path:
+        task = self.task
+        decisive = (task.digest, task.description, self.arm, self.seed, version("evenhand"))
+        return self.folder / f"run-{sha256(repr(decisive).encode()).hexdigest()[:16]}.json"
+
+    def journal(self) -> list[Entry]:
+        return json.loads(self.path.read_bytes()) if self.path.exists() else []
+
+    def finish(self, advance: Callable[[int], object] = int) -> list[Entry]:
+        """Do the rounds that the journal lacks, saving each."""
+        entries, census = self.journal(), _Census(self.task)
+        with as_one_step():
+            for current, picks in self.rounds([entry["picks"] for entry in entries]):
+                scores = census.score(current) if len(current.labelled) else {}
+                entries.append(scores | {"picks": picks.tolist()})
+                with replacing(self.path) as draft:
+                    draft.write_text(json.dumps(entries), encoding="utf-8")
+                advance(1)
+        return entries
+
+    def rounds(self, earlier: Sequence[Sequence[int]] = ()) -> Iterator[tuple[Round, Rows]]:
+        """Each round after those whose picks are given, with its own: none if it is the last.
+
+        Round 0 has the initial labels, which are the same for every arm.
+        """
+        task, arm = self.task, self.arm
+        labels = np.full(len(task.answers), UNLABELLED)
+        candidates = task.pool.candidates(labels != UNLABELLED)
+        picks = np.random.default_rng(self.seed).choice(candidates, arm.initial, replace=False)
+        for number in range(arm.rounds + 1):
+            labels[picks] = task.answers[picks]
+            candidates = candidates[labels[candidates] == UNLABELLED]
+            k = min(arm.k, len(candidates)) if number < arm.rounds else 0
+            if number < len(earlier):
+                picks = np.array(earlier[number], dtype=np.int64)
+            else:
+                current = Round(
+                    pool=task.pool,
+                    labels=labels.copy(),
+                    classes=len(task.classes),
+                    strategy=find_strategy(arm.strategy),
+                    objective=arm.objective,
+                    training=arm.training,
+                    seed=self.seed,
+                )
+                picks = current.ask(k, candidates).rows if k else candidates[:0]
+                yield current, picks
+            if not k:
+                return
+
+
+class _Census:
+    """Scores rounds, knowing which subgroup each of the pool's items is in."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        groups = np.full(len(task.answers), "") if task.groups is None else task.groups
+        names, numbers = np.unique(groups, return_inverse=True)
+        self._cells = task.answers * len(names) + numbers
+        self._keys = [(label, name or None) for label in task.classes for name in names.tolist()]
+        self._minority = in_minority(self._count(slice(None)).reshape(-1, len(names))).ravel()
+
+    def score(self, current: Round) -> Entry:
+        task, counts = self._task, self._count(current.labelled)
+        test = self._evaluate(current, task.test)
+        scores = {"labels": len(current.labelled)} | {n: getattr(test, n) for n in METRICS}
+        scores["balancedness"] = balancedness(counts)
+        if task.groups is not None:
+            scores["minority_labels"] = int(counts[self._minority].sum())
+        if task.validation:
+            validation = self._evaluate(current, task.validation)
+            scores["validation_accuracy"] = validation.accuracy
+            scores["validation_worst_group_accuracy"] = validation.worst_group_accuracy
+        labelled = dict(zip(self._keys, counts.tolist(), strict=True))
+        subgroups = [
+            {"class": cell.label, "group": cell.group, "items": cell.items}
+            | {"accuracy": cell.accuracy, "labelled": labelled.get((cell.label, cell.group), 0)}
+            for cell in test.per_group
+        ]
+        return {"scores": scores, "subgroups": subgroups}
+
+    def _count(self, rows: slice | Rows) -> np.ndarray:
+        return np.bincount(self._cells[rows], minlength=len(self._keys))
+
+    def _evaluate(self, current: Round, items: HeldOut) -> Evaluation:
+        probs = current.fit.probs(items.inputs)
+        return evaluate(items.labels, probs, self._task.classes, items.groups)

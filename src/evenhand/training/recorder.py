@@ -1,0 +1,185 @@
+"""`Recorder`: evidence from a model that the user's own loop trains."""
+
+import random
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from evenhand.errors import EvenhandError, check_count
+from evenhand.selection.arrays import select
+from evenhand.selection.evidence import Rows
+from evenhand.selection.strategies import find_strategy
+from evenhand.training.settings import CHECKPOINTS
+from evenhand.training.trainer import checkpoint_due
+from evenhand.training.user_pool import UserPool, call_model, moved
+
+
+class Recorder:
+    """Watches a model train, and then picks the items to label next.
+
+    `pool` is all the items in a fixed order: a tensor, an array, a dict of them, a `Dataset`, or a
+    `DataLoader` that does not shuffle. Call `step` after each of the `steps` updates, or `record`
+    whenever you want a checkpoint. `forward(model, batch)` gives logits, for a model that is not
+    simply called on the inputs. Embeddings are what enters `head`, by default the last linear
+    layer to run. The model's mode, its statistics and the random streams are left as they were.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        pool: Any,
+        *,
+        steps: int | None = None,
+        checkpoints: int = CHECKPOINTS,
+        batch_size: int = 128,
+        forward: Callable[[Any, Any], Any] = call_model,
+        head: nn.Module | None = None,
+    ) -> None:
+        check_count("checkpoints", checkpoints, 2)
+        check_count("batch_size", batch_size)
+        if steps is not None:
+            check_count("steps", steps, 2)
+        self.model, self.steps, self.checkpoints = model, steps, checkpoints
+        self._pool, self._forward, self._head = UserPool(pool, batch_size), forward, head
+        self._recorded: list[Tensor] = []
+        self._step, self._selected = 0, False
+
+    @property
+    def trajectory(self) -> Tensor:
+        """This round's probabilities so far: (checkpoints, items, classes)."""
+        return torch.stack(self._recorded) if self._recorded else torch.empty(0, len(self._pool), 0)
+
+    def step(self) -> None:
+        """Count an update, and record a checkpoint if one is due."""
+        if self.steps is None:
+            raise EvenhandError("Give Recorder the number of updates as steps=, or call record().")
+        self._begin_round()
+        self._step += 1
+        if checkpoint_due(self._step, self.steps, self.checkpoints):
+            self.record()
+
+    def record(self) -> None:
+        """Add the model's present predictions for the pool to the trajectory."""
+        self._begin_round()
+        self._recorded.append(self._observe(embeddings=False)["probs"])
+
+    def reset(self) -> None:
+        """Forget the trajectory. The first `step` or `record` after a `select` does so too."""
+        self._recorded, self._step, self._selected = [], 0, False
+
+    def select(self, strategy: str, k: int, *, labelled: Any = None, seed: int = 0) -> Rows:
+        """The pool's positions of k distinct unlabelled items, as from `evenhand.select`."""
+        needs = find_strategy(strategy).needs
+        if "trajectory" in needs:
+            if len(self._recorded) < 2:
+                raise EvenhandError(
+                    f"{strategy!r} needs two checkpoints or more, and {len(self._recorded)} were "
+                    "recorded. Call step() after every update, and check steps=."
+                )
+            evidence = {"trajectory": self.trajectory}
+        elif needs:
+            evidence = self._observe(embeddings="embeddings" in needs)
+        else:
+            evidence = {"embeddings": torch.empty(len(self._pool), 1)}  # It gives the pool's size.
+        rows = select(strategy, k, labelled=labelled, seed=seed, **evidence)
+        self._selected = True
+        return rows
+
+    def callback(self) -> Any:
+        """A callback for the Hugging Face Trainer, from which it learns the number of steps."""
+        from transformers import TrainerCallback
+
+        recorder = self
+
+        class Recording(TrainerCallback):
+            def on_train_begin(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+                recorder.reset()
+                # With `model_init`, the Trainer makes a new model for each run.
+                recorder.model, recorder.steps = others["model"], state.max_steps
+                recorder._step = state.global_step
+                recorder._pool.collate_like(others.get("train_dataloader"))
+
+            def on_step_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
+                recorder.step()
+
+        return Recording()
+
+    def _begin_round(self) -> None:
+        if self._selected:
+            self.reset()
+
+    def _observe(self, *, embeddings: bool) -> dict[str, Tensor]:
+        parts: dict[str, list[Tensor]] = {"probs": []} | ({"embeddings": []} if embeddings else {})
+        device = next(self.model.parameters(), torch.empty(0)).device
+        with self._undisturbed(), self._watching_head(embeddings) as entered, torch.no_grad():
+            for batch in self._pool:
+                parts["probs"].append(_probs(self._forward(self.model, moved(batch, device))))
+                if embeddings:
+                    parts["embeddings"].append(_features(entered, len(parts["probs"][-1])))
+        evidence = {kind: torch.cat(values) for kind, values in parts.items()}
+        if len(evidence["probs"]) != len(self._pool):
+            raise EvenhandError(
+                f"The model gave {len(evidence['probs']):,} predictions for a pool of "
+                f"{len(self._pool):,} items. It must give one for each, in order."
+            )
+        return evidence
+
+    @contextmanager
+    def _undisturbed(self) -> Iterator[None]:
+        """Evaluation mode, and afterwards each module's own mode and every random stream back."""
+        modes = [(module, module.training) for module in self.model.modules()]
+        # A data set's transforms may draw from any of these, and a loader draws a seed.
+        python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+        gpus = {p.device for p in self.model.parameters() if p.is_cuda}
+        try:
+            with torch.random.fork_rng(gpus), self._pool.keeping_its_stream():
+                self.model.eval()
+                yield
+        finally:
+            for module, mode in modes:
+                module.training = mode
+            random.setstate(python)
+            np.random.set_state(numpy)  # noqa: NPY002
+
+    @contextmanager
+    def _watching_head(self, wanted: bool) -> Iterator[list[Tensor]]:
+        """Yields a list that holds the latest input to the head."""
+        entered: list[Tensor] = []
+
+        def note(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            entered[:] = inputs[:1]
+
+        linear = [module for module in self.model.modules() if isinstance(module, nn.Linear)]
+        with ExitStack() as hooks:
+            for module in (linear if self._head is None else [self._head]) if wanted else []:
+                hooks.enter_context(module.register_forward_pre_hook(note))
+            yield entered
+
+
+def _probs(output: Any) -> Tensor:
+    if isinstance(output, Mapping):
+        output = output.get("logits")
+    logits = output[0] if isinstance(output, tuple | list) else output
+    if not isinstance(logits, Tensor) or logits.ndim not in (1, 2):
+        raise EvenhandError(
+            "The model must give logits of shape (items, classes). Pass forward= to get them."
+        )
+    logits = logits.float().reshape(len(logits), -1).cpu()
+    if logits.shape[1] == 1:  # The one logit of a binary classifier.
+        return torch.cat([-logits, logits], dim=1).sigmoid()
+    if logits.min() >= 0 and (logits.sum(dim=1) - 1).abs().max() < 1e-4:
+        return logits  # The model ends in a softmax, and a second would flatten its predictions.
+    return logits.softmax(dim=1)
+
+
+def _features(entered: list[Tensor], items: int) -> Tensor:
+    if not entered or len(entered[0]) != items:
+        raise EvenhandError(
+            "This strategy needs embeddings, and no linear layer shows them. Pass head=, the "
+            "module that takes each item's features and gives its logits."
+        )
+    return entered.pop().flatten(1).float().cpu()
