@@ -143,6 +143,7 @@ def test_the_hugging_face_trainer_trains_as_it_would_unwatched(text_model, tmp_p
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(text_model)
     pool = [{**tokenizer("good " * (n % 5) + str(n)), "label": n % 2} for n in range(30)]
+    pool[8:] = [item | {"label": None, "source": "a review"} for item in pool[8:]]
 
     def trained(watch):
         torch.manual_seed(0)

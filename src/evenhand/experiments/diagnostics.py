@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from evenhand.data.inputs import Inputs
+from evenhand.errors import EvenhandError
 from evenhand.evaluation.curves import in_minority
 from evenhand.experiments.comparison import finished, write_outputs
 from evenhand.experiments.landscape import Plane
@@ -26,12 +27,19 @@ from evenhand.training.tuned import TunedNetwork
 from evenhand.training.tuning import Tuner
 
 LEAST_PROBABILITY = 1e-7
+MOST_SUBGROUPS = 6
 
 
 def diagnose(
     task: Task, arm: Arm, options: dict[str, Any], folder: Path, settings: dict[str, Any]
 ) -> pd.DataFrame:
     """Draw the paper's explanatory figures, for a network trained on the arm's random start."""
+    subgroups = _subgroups(task)
+    if len(set(subgroups)) > MOST_SUBGROUPS or options["watched"] % arm.training.checkpoints:
+        raise EvenhandError(
+            f"Diagnostics need data with up to {MOST_SUBGROUPS} subgroups, and `watched` must be a "
+            "multiple of the checkpoints. Mend the recipe."
+        )
     run = Run(task, replace(arm, rounds=0), 0, folder / "runs")
     results, _ = finished([run])
     (current, _), tuner = next(run.rounds()), task.pool.learner
@@ -41,7 +49,7 @@ def diagnose(
     steps = np.arange(1, len(watched.networks) + 1) * settings["steps"] / len(watched.networks)
     with progress("Following the pool through training"), as_one_step():
         path = torch.stack([network.probs(tuner.inputs).cpu() for network in watched.networks])
-    subgroups, unlabelled = _subgroups(task), np.delete(np.arange(path.shape[1]), current.labelled)
+    unlabelled = np.delete(np.arange(path.shape[1]), current.labelled)
     every = len(path) // arm.training.checkpoints
     trajectory, names = path[every - 1 :: every, unlabelled], subgroups[unlabelled]
     informativeness = pd.DataFrame(
@@ -72,7 +80,11 @@ def diagnose(
         draws=DRAWS,
         losses=explanations.losses_by_subgroup(losses),
         landscape=explanations.landscape(
-            plane.ticks(options["grid"]), plane.path, loss, dict(zip(typical, beliefs, strict=True))
+            plane.ticks(options["grid"]),
+            plane.path,
+            loss,
+            dict(zip(typical, beliefs, strict=True)),
+            task.classes[-1],
         ),
         matrices=explanations.distance_matrices(
             {name: _distances(trajectory[:, np.flatnonzero(names == name)]) for name in typical}

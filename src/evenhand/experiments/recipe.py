@@ -10,6 +10,7 @@ from evenhand.training.settings import Training
 
 FOLDER = Path(__file__).with_name("recipes")
 MOST_ANCESTORS = 10
+_MERGED = ("training", "diagnostics")  # Any other setting replaces the one that it inherits.
 Table = dict[str, Any]
 
 
@@ -63,8 +64,7 @@ def load_recipe(name: str, *, small: bool) -> Recipe:
     lineage = _lineage(name, Path(), small, MOST_ANCESTORS)
     merged: Table = {}
     for table in [*lineage, *(table.get("small", {}) for table in lineage if small)]:
-        training = merged.get("training", {}) | table.get("training", {})
-        merged |= table | {"training": training}
+        merged |= table | {key: merged.get(key, {}) | table.get(key, {}) for key in _MERGED}
     known = [setting.name for setting in fields(Recipe)]
     for key in merged.keys() - {"extends", "small"}:
         check_choice("recipe setting", key, known)

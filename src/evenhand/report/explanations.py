@@ -55,7 +55,7 @@ def losses_by_subgroup(losses: pd.DataFrame) -> Figure:
 
 @as_svg
 def landscape(
-    ticks: np.ndarray, path: np.ndarray, loss: np.ndarray, beliefs: dict[str, np.ndarray]
+    ticks: np.ndarray, path: np.ndarray, loss: np.ndarray, beliefs: dict[str, np.ndarray], of: str
 ) -> Figure:
     figure = Figure(figsize=(WIDTH, 3.1))
     panels = figure.subplots(1, 1 + len(beliefs))
@@ -63,7 +63,7 @@ def landscape(
     figure.colorbar(surface, location="bottom", ticks=MaxNLocator(4), label="log10 of the loss")
     for axes, belief in zip(panels[1:], beliefs.values(), strict=True):
         surface = axes.contourf(*ticks, belief.clip(1e-6), np.linspace(0, 1, 11), cmap="RdBu")
-    label = "Probability of the last class"
+    label = f"Probability of {of!r}"
     figure.colorbar(surface, ax=panels[1:], location="bottom", aspect=80, label=label)
     for axes, title in zip(panels, ["Training loss", *beliefs], strict=True):
         axes.plot(*path.T, "o-", color="black", markerfacecolor="white", markersize=3, linewidth=1)

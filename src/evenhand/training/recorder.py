@@ -101,7 +101,8 @@ class Recorder:
                 # With `model_init`, the Trainer makes a new model for each run.
                 recorder.model, recorder.steps = others["model"], state.max_steps
                 recorder._step = state.global_step
-                recorder._pool.collate_like(others.get("train_dataloader"))
+                reader = recorder.model if args.remove_unused_columns else None
+                recorder._pool.collate_like(others["train_dataloader"], reader)
 
             def on_step_end(self, args: Any, state: Any, control: Any, **others: Any) -> None:
                 recorder.step()
@@ -140,6 +141,7 @@ class Recorder:
                 self.model.eval()
                 yield
         finally:
+            self.model.train(modes[0][1])  # Some modules do more on a change of mode than note it.
             for module, mode in modes:
                 module.training = mode
             random.setstate(python)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from evenhand.data.encoders.backbone import Backbone
+from evenhand.data.encoders.text import TextBackbone
 from evenhand.data.inputs import Inputs, Padded
 from evenhand.devices import seeded
 from evenhand.selection.evidence import Rows, Source
@@ -99,7 +100,11 @@ class Tuner:
         labels = len(lesson.rows)
         if not self.backbone.pretrained:
             return lesson.schedule(steps=max(300, 30 * labels // 32), batch_size=32, rate=1e-3)
-        rate = 1e-4 if lesson.training.train == "last-block" else 3e-5
+        rate = 3e-5
+        if lesson.training.train == "last-block":
+            # A text model's block wants a higher rate than an image model's, the more so if narrow.
+            is_text = isinstance(self.backbone, TextBackbone)
+            rate = 0.384 / self.inputs.values.shape[-1] if is_text else 1e-4
         return lesson.schedule(steps=max(30, 4 * labels // 16), batch_size=16, rate=rate)
 
     def _recalled(self, lesson: Lesson) -> TunedNetwork | None:

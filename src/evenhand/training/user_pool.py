@@ -1,7 +1,7 @@
 """A user's own pool, in any of the forms that PyTorch programs keep one, read in order."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +17,8 @@ _ANSWERS = ("label", "labels", "label_ids")
 
 class UserPool:
     def __init__(self, items: Any, batch_size: int) -> None:
-        self._items, self._batch_size, self._collate = items, batch_size, None
+        self._items, self._batch_size = items, batch_size
+        self._collate: Callable[[list[Any]], Any] | None = None
         if isinstance(items, DataLoader):
             _check_order(items)
         if not len(self):
@@ -45,9 +46,16 @@ class UserPool:
             return iter(items)
         return iter(DataLoader(items, size, collate_fn=self._collate))
 
-    def collate_like(self, loader: Any) -> None:
-        """Make batches of a data set as this loader does, which is where texts get padded."""
-        self._collate = getattr(loader, "collate_fn", None)
+    def collate_like(self, loader: DataLoader[Any], reader: nn.Module | None) -> None:
+        """Make batches as this loader does, with its padding, of the columns `reader` takes."""
+
+        def collate(items: list[Any]) -> Any:
+            if reader is not None and isinstance(items[0], Mapping):
+                known = [n for n in _ANSWERS if all(item.get(n) is not None for item in items)]
+                items = [_named_by(reader, item) | {n: item[n] for n in known} for item in items]
+            return loader.collate_fn(items)
+
+        self._collate = collate
 
     @contextmanager
     def keeping_its_stream(self) -> Iterator[None]:
@@ -65,10 +73,7 @@ def call_model(model: nn.Module, batch: Any) -> Any:
     """Call the model on a dict's entries or a tuple's first part. It never sees the labels."""
     if not isinstance(batch, Mapping):
         return model(batch[0] if isinstance(batch, tuple | list) else batch)
-    named = inspect.signature(model.forward).parameters
-    inputs = {name: values for name, values in batch.items() if name not in _ANSWERS}
-    # A model that names its inputs is spared a data set's other columns.
-    return model(**{name: values for name, values in inputs.items() if name in named} or inputs)
+    return model(**_named_by(model, batch))
 
 
 def moved(batch: Any, device: torch.device) -> Any:
@@ -79,6 +84,13 @@ def moved(batch: Any, device: torch.device) -> Any:
     if isinstance(batch, np.ndarray):
         batch = torch.tensor(batch, dtype=torch.float32 if batch.dtype.kind == "f" else None)
     return batch.to(device) if isinstance(batch, Tensor) else batch
+
+
+def _named_by(model: nn.Module, columns: Mapping[str, Any]) -> dict[str, Any]:
+    """All but the labels. A model that names its inputs is spared a data set's other columns."""
+    named = inspect.signature(model.forward).parameters
+    inputs = {name: values for name, values in columns.items() if name not in _ANSWERS}
+    return {name: values for name, values in inputs.items() if name in named} or inputs
 
 
 def _check_order(loader: DataLoader[Any]) -> None:
