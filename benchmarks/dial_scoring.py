@@ -4,6 +4,7 @@ import io
 import tempfile
 import time
 from copy import deepcopy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,9 @@ from evenhand.data.content import Content
 from evenhand.data.encoders.registry import named_encoder
 from evenhand.data.encoders.tunable import Tunable
 from evenhand.selection.evidence import Evidence
-from evenhand.selection.strategies import DIAL, Request
+from evenhand.selection.strategies import DIAL
+from evenhand.selection.strategy import Request
+from evenhand.training.fitting import trained
 from evenhand.training.learner import Lesson
 from evenhand.training.settings import Training
 from evenhand.training.trainer import Checkpoints
@@ -62,13 +65,15 @@ def plain(paths, spec, saved, model):
     return torch.cdist(by_item, by_item).sum(dim=(1, 2)).topk(K).indices.numpy()
 
 
-def ours(paths, tunable, networks, *, screen):
+def ours(paths, tunable, networks, lesson, *, screen):
     """From the files and an empty cache, as in a project's first round."""
     with tempfile.TemporaryDirectory() as cache:
         rows, content = np.arange(len(paths)), Content({"image": paths})
         tuner = Tuner(tunable.backbone, tunable.cached_inputs(Path(cache), rows, content.take))
         earlier = [network.for_inference() for network in networks[:-1]]
-        fit = tuner.evidence(networks[-1], earlier, screen=screen)
+        fit = tuner.evidence(
+            networks[-1], replace(lesson, training=Training(screen=screen)), earlier
+        )
         evidence = Evidence(len(rows), fit.sources, fit.checkpoints)
         return DIAL.pick(Request(evidence, rows, rows[:0], K, np.random.default_rng(0)))
 
@@ -83,10 +88,10 @@ def measure(name, paths, targets, work):
     tunable, checkpoints = Tunable(encoder, last_block=False), Checkpoints(10, deepcopy)
     lesson = Lesson(
         rows=np.arange(LABELS), targets=targets[POOL:], weights=np.ones(LABELS, np.float32),
-        classes=10, training=TRAININGS[name], seed=0,
+        classes=10, training=TRAININGS[name], seed=0, usable=np.ones(LABELS, bool),
     )  # fmt: skip
     labelled = encoder.inputs(Content({"image": paths[POOL:]}))
-    Tuner(tunable.backbone, labelled).trained(lesson, [checkpoints])
+    trained(Tuner(tunable.backbone, labelled), lesson, [checkpoints])
     networks, saved = [n.eval() for n in checkpoints.networks], []
     for number, network in enumerate(networks):
         scaler, head = network.top.encoder, network.top.head
@@ -97,7 +102,7 @@ def measure(name, paths, targets, work):
     model = ResNetModel(encoder.backbone.network.config).eval()
     expected, baseline = clocked(plain, paths[:POOL], encoder.spec, saved, model)
     for screen in (True, False):
-        picks, seconds = clocked(ours, paths[:POOL], tunable, networks, screen=screen)
+        picks, seconds = clocked(ours, paths[:POOL], tunable, networks, lesson, screen=screen)
         yield {
             "training": name,
             "drops settled items": screen,

@@ -6,9 +6,10 @@ from itertools import product
 from common import arguments, show
 
 from evenhand.evaluation.curves import areas
+from evenhand.experiments.benchmark_tasks import benchmark_task
 from evenhand.experiments.comparison import finished
 from evenhand.experiments.recipe import load_recipe
-from evenhand.experiments.reproduction import arms_of, benchmark_task
+from evenhand.experiments.reproduction import arms_of
 from evenhand.experiments.runs import Run
 
 SEEDS = range(100, 104)
@@ -18,7 +19,7 @@ CIFAR = list(product([200, 500, 1000], [1e-3, 3e-3, 1e-2]))
 
 def validated(name, settings, seeds, options, **changes):
     recipe = replace(load_recipe(name, small=True), **changes)
-    task = benchmark_task(recipe, options.data, "cpu")
+    task = benchmark_task(recipe, name, options.data, options.work, "cpu")
     task = replace(task, test=task.validation, validation=None)
     varied = [{"steps": [steps], "learning_rate": [rate]} for steps, rate in settings]
     arms = [arm for vary in varied for arm in arms_of(replace(recipe, vary=vary))]

@@ -59,7 +59,33 @@ def test_recording_changes_nothing_about_training():
     assert outcome(record=True) == outcome(record=False)
 
 
-@pytest.mark.parametrize("name", STRATEGIES)
+SAMPLED = ["bald", "mean-std", "noise-stability"]
+
+
+@pytest.mark.parametrize("name", SAMPLED)
+def test_sampling_a_model_repeats_and_leaves_it_as_it_was(name):
+    model = network()
+    fit(model, lambda: None)
+    recorder, before, stream = Recorder(model, POOL), deepcopy(model), torch.get_rng_state()
+    first, again = (recorder.select(name, 9, labelled=range(20)).tolist() for _ in range(2))
+    assert first == again
+    assert torch.equal(torch.get_rng_state(), stream)
+    assert all(module.training for module in model.modules())
+    torch.testing.assert_close(model.state_dict(), before.state_dict(), atol=0, rtol=0)
+    if name != "noise-stability":
+        model.eval()[3].train()
+        samples = torch.stack([model(POOL).softmax(dim=1) for _ in range(500)])
+        assert len(set(first) & set(select(name, 18, samples=samples, labelled=range(20)))) >= 7
+
+
+def test_what_a_recorder_cannot_gather_is_refused():
+    with pytest.raises(EvenhandError, match="predicted_loss"):
+        Recorder(network(), POOL).select("learning-loss", 3)
+    with pytest.raises(EvenhandError, match="dropout layers, and it has none"):
+        Recorder(nn.Linear(5, 3), POOL).select("bald", 3)
+
+
+@pytest.mark.parametrize("name", sorted(STRATEGIES.keys() - {*SAMPLED, "learning-loss"}))
 def test_every_strategy_picks_as_from_evidence_gathered_by_hand(name):
     model, copies = network(), []
     recorder = Recorder(model, POOL, steps=20, checkpoints=5)

@@ -7,8 +7,8 @@ import torch
 from sklearn.datasets import load_digits
 
 from evenhand import EvenhandError, reproduce
-from evenhand.data.benchmarks.catalogue import BENCHMARKS
 from evenhand.experiments import comparison
+from evenhand.experiments.benchmark_tasks import BENCHMARK_NAMES
 from evenhand.experiments.landscape import Plane
 from evenhand.experiments.recipe import load_recipe, recipe_names
 from evenhand.experiments.reproduction import arms_of
@@ -51,7 +51,11 @@ def write(tmp_path):
 def test_every_recipe_is_whole_and_names_the_papers_figures_by_its_arms(name, small):
     recipe = load_recipe(name, small=small)
     arms = arms_of(recipe)
-    assert recipe.data in BENCHMARKS
+    assert set(recipe.sets) <= set(BENCHMARK_NAMES)
+    assert set(recipe.paper_gains) <= set(recipe.sets)
+    if any(arm.training.rectifier for arm in arms):
+        assert {f"{arms[-1].strategy}+control", "entropy+control"} & {arm.name for arm in arms}
+        return
     assert not any(arm.training.screen or arm.training.probe for arm in arms)
     if recipe.vary and recipe.paper:
         assert set(recipe.paper["whole"]) == {arm.name for arm in arms}
@@ -94,7 +98,7 @@ def test_a_recipe_runs_reports_and_is_not_run_twice(run, data, write, tmp_path, 
     page = (tmp_path / "out/report.html").read_text()
     assert all(text in page for text in ("43.10 ± 0.6", "all labels", "Balancedness"))
     with monkeypatch.context() as patch:
-        patch.setattr(Tuner, "fit", pytest.fail)
+        patch.setattr(Tuner, "teach", pytest.fail)
         assert "Carrying on from 12 finished rounds" in run(*command).err
     pd.testing.assert_frame_equal(pd.read_csv("out/results.csv"), results)
     recipe.write_text(recipe.read_text().replace("{ steps = 10 }", "{ steps = 12 }"))
@@ -107,7 +111,7 @@ def test_runs_in_several_processes_give_the_same_results(data, write, tmp_path, 
     alone = reproduce(recipe, tmp_path / "alone", data=data, small=True)
     monkeypatch.setattr(comparison, "STEPS_WORTH_PROCESSES", 0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    monkeypatch.setattr(Tuner, "fit", pytest.fail)
+    monkeypatch.setattr(Tuner, "teach", pytest.fail)
     pd.testing.assert_frame_equal(
         reproduce(recipe, tmp_path / "many", data=data, small=True), alone
     )

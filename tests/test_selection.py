@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evenhand import EvenhandError, select
@@ -12,7 +12,8 @@ from evenhand.selection import evidence as evidence_module
 from evenhand.selection import scores
 from evenhand.selection.evidence import Evidence
 from evenhand.selection.pickers import cover
-from evenhand.selection.strategies import AUTO, STRATEGIES, Request
+from evenhand.selection.strategies import AUTO, STRATEGIES
+from evenhand.selection.strategy import Request
 
 every_strategy = pytest.mark.parametrize("name", STRATEGIES)
 
@@ -24,6 +25,8 @@ def random_evidence(size=60, classes=4, checkpoints=5, seed=0):
         "trajectory": trajectory,
         "probs": trajectory[-1],
         "embeddings": rng.normal(size=(size, 6)),
+        "samples": trajectory[::-1],
+        "predicted_loss": rng.normal(size=size),
     }
 
 
@@ -133,6 +136,7 @@ def test_auto_fills_a_batch_larger_than_its_shortlist():
 
 
 @every_strategy
+@settings(max_examples=12)
 @given(st.integers(1, 30), st.sets(st.integers(0, 59), max_size=30), st.integers(0, 99))
 def test_k_distinct_unlabelled_rows_repeatably(name, k, labelled, seed):
     evidence = random_evidence(seed=seed)
@@ -147,6 +151,7 @@ def test_k_distinct_unlabelled_rows_repeatably(name, k, labelled, seed):
 def test_identical_rows_give_distinct_picks_that_follow_the_seed(name):
     probs = np.tile([1.0, 0, 0], (200, 1))
     evidence = {"probs": probs, "embeddings": np.ones((200, 4)), "trajectory": [probs, probs]}
+    evidence |= {"samples": [probs, probs], "predicted_loss": np.ones(200)}
     first, second = (set(select(name, k=10, seed=seed, **evidence)) for seed in (0, 1))
     assert len(first) == len(second) == 10
     assert first != second

@@ -7,7 +7,8 @@ import pytest
 
 from evenhand import EvenhandError, Project, simulate
 from evenhand.data.roles import Roles
-from evenhand.experiments.runs import Arm, Run
+from evenhand.experiments.arms import Arm
+from evenhand.experiments.runs import Run
 from evenhand.experiments.task import load_task
 from evenhand.selection.strategies import STRATEGIES
 from evenhand.training.round import UNLABELLED, Round
@@ -23,6 +24,7 @@ def task_of(data, folder, **roles):
     return load_task(
         data, Roles.of(label="truth", **roles), classes=[], hide_groups=True, encoder=None,
         training=Training(), cache=folder / "cache", encoding=None, device="cpu",
+        never_ask=[], also_test=[],
     )  # fmt: skip
 
 

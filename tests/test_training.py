@@ -10,11 +10,11 @@ from evenhand import EvenhandError
 from evenhand.data.cache import Embeddings
 from evenhand.selection.strategies import STRATEGIES
 from evenhand.training.heads import HeadLearner, penalty
-from evenhand.training.networks import SCALING_SAMPLE, Head
+from evenhand.training.networks import SCALING_SAMPLE, Head, Network
 from evenhand.training.objectives import sample_weights
 from evenhand.training.round import UNLABELLED, Pool, Round
 from evenhand.training.settings import Training
-from evenhand.training.trainer import Checkpoints, Schedule, train
+from evenhand.training.trainer import AddOn, Checkpoints, Schedule, train
 
 
 def make_round(
@@ -70,18 +70,18 @@ def test_the_scale_of_embeddings_does_not_matter(scale):
 
 
 def test_checkpoints_are_even_and_leave_out_the_start():
-    class EveryStep(list):
+    class EveryStep(list, AddOn):
         def after_step(self, network, step, steps):
-            self.append(network.weight.detach().clone())
+            self.append(network.head.weight.detach().clone())
 
     weights, checkpoints = EveryStep(), Checkpoints(4, deepcopy)
     train(
-        Head(2, 2), torch.eye(2).__getitem__, torch.arange(2), torch.ones(2),
+        Network.blank(2, 2), lambda rows: [torch.eye(2)[rows]], torch.arange(2), torch.ones(2),
         schedule=Schedule(steps=20, batch_size=2, learning_rate=0.1, weight_decay=0),
         rng=np.random.default_rng(0), add_ons=[weights, checkpoints],
     )  # fmt: skip
     for kept, step in zip(checkpoints.networks, (5, 10, 15, 20), strict=True):
-        assert torch.equal(kept.weight, weights[step - 1])
+        assert torch.equal(kept.head.weight, weights[step - 1])
 
 
 @pytest.mark.parametrize("checkpoints", [2, 7, 10, 30])
@@ -126,14 +126,21 @@ def test_worked_weights():
 @pytest.mark.parametrize("optimiser", ["adam", "sgd"])
 def test_the_trainer_matches_pytorchs_optimisers_and_cosine_schedule(optimiser, shape):
     torch.manual_seed(0)
-    layers = [torch.nn.Conv2d(3, 4, 3), torch.nn.Tanh(), torch.nn.Flatten(), torch.nn.Linear(16, 3)]
-    ours = torch.nn.Sequential(*layers).to(memory_format=torch.channels_last)
+    layers = [torch.nn.Conv2d(3, 4, 3), torch.nn.Tanh(), torch.nn.Flatten()]
+    ours = Network(torch.nn.Sequential(*layers), Head(16, 3)).to(memory_format=torch.channels_last)
     theirs, images, targets = deepcopy(ours), torch.randn(9, 3, 4, 4), torch.arange(9) % 3
     schedule = Schedule(
         steps=12, batch_size=9, learning_rate=0.05, weight_decay=0.1, optimiser=optimiser,
         rate_shape=shape, checkpoints=4,
     )  # fmt: skip
-    train(ours, images.__getitem__, targets, torch.ones(9), schedule=schedule, rng=None)
+    train(
+        ours,
+        lambda rows: [ours.encoder(images[rows])],
+        targets,
+        torch.ones(9),
+        schedule=schedule,
+        rng=None,
+    )
     groups = [{"params": [p], "weight_decay": 0.1 * (p.ndim > 1)} for p in theirs.parameters()]
     adam = optimiser == "adam"
     reference = torch.optim.Adam(groups, 0.05) if adam else torch.optim.SGD(groups, 0.05, 0.9)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 
 import numpy as np
 import torch
@@ -12,6 +13,8 @@ from evenhand.errors import EvenhandError
 
 SMALL_STEP = 1 << 23
 RESIDENT_SHARE = 0.5
+
+_exact = ContextVar("exact", default=False)
 
 
 def resolve_device(name: str | None) -> torch.device:
@@ -44,9 +47,22 @@ def resident(values: Tensor, device: torch.device) -> Tensor:
 
 def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
     """bfloat16 on a GPU that has it. With float32's range, it needs no scaling of the loss."""
-    if device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+    wanted = device.type == "cuda" and not _exact.get()
+    if wanted and torch.cuda.is_bf16_supported(including_emulation=False):
         return torch.autocast("cuda", torch.bfloat16)
     return nullcontext()
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Compute in float32 throughout, for differences that a GPU's shortcuts would round away."""
+    token, convolutions = _exact.set(True), torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before
+        _exact.reset(token)
 
 
 @contextmanager

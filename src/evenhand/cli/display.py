@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from evenhand.project.intake import Added
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_BIAS = {"round": ",", "labels": ",", "bias": ".2f", "shift": ".2f"}
+BIAS_ROUNDS = 10
 
 
 def say(text: str, *, err: bool = False) -> None:
@@ -58,7 +60,8 @@ def show_settings(status: Status) -> None:
     say(f"Encoder: {status['encoder']}")
     chosen = {"steps": status["steps"], "learning rate": status["learning_rate"]}
     say("; ".join([f"Trains: {status['train']}", *(f"{n}: {v}" for n, v in chosen.items() if v)]))
-    say(f"Strategy: {status['strategy']}; objective: {status['objective']}")
+    rectified = ", rectified" if status["rectify"] else ""
+    say(f"Strategy: {status['strategy']}{rectified}; objective: {status['objective']}")
 
 
 def show_status(status: Status) -> None:
@@ -69,12 +72,20 @@ def show_status(status: Status) -> None:
     }
     say(f"{counted(status['items'], 'item')}: {', '.join(f'{n:,} {w}' for w, n in counts.items())}")
     if status["empty"] or status["never_ask"]:
-        say(f"Never asked about: {status['empty']:,} empty, {status['never_ask']:,} by --never-ask")
+        ways = "--never-ask or --edit-of" if status["edits"] else "--never-ask"
+        say(f"Never asked about: {status['empty']:,} empty, {status['never_ask']:,} by {ways}")
     drawn = ", ".join(f"{count:,} {how}" for how, count in status["drawn"].items())
     say(f"Round: {status['round']}" + (f"; labelled items were drawn as {drawn}" if drawn else ""))
     show_settings(status)
     say("")
     show_classes(status["class_counts"])
+    if status["rectify"] and status["bias"]:
+        say("\nThe labelled items' bias from the pool and shift from the round before, in nats:")
+        rows = (
+            [f"{measures[name]:{form}}" if name in measures else "" for name, form in _BIAS.items()]
+            for measures in status["bias"][-BIAS_ROUNDS:]
+        )
+        show_table([name.title() for name in _BIAS], rows, names=0)
 
 
 def show_classes(classes: dict[str, int]) -> None:
@@ -116,7 +127,16 @@ def show_evaluation(scores: "Evaluation") -> None:
 
 def show_comparison(results: "pd.DataFrame") -> None:
     from evenhand.report.comparison import summary
+    from evenhand.report.overview import by_set
 
+    if "data" in results:
+        for name, own in results.groupby("data", sort=False):
+            say(f"\n{name}")
+            show_comparison(own.drop(columns="data"))
+        if len(gains := by_set(results, "accuracy").filter(like="Over")):
+            say("\nThe rectifier's gain in accuracy over the rounds, with 95% intervals:")
+            show_table(["Data", *gains.columns], gains.reset_index().to_numpy().tolist())
+        return
     table = summary(results)
     seeds = counted(results["seed"].nunique(), "seed")
     say(f"At {results['labels'].max():,} labels, in percent, over {seeds}:")

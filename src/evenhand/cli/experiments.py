@@ -33,6 +33,14 @@ def simulate(
     split: Annotated[
         str | None, o.option("--split", "COL", "Marks train and test. Default: a quarter is test.")
     ] = None,
+    never_ask: Annotated[
+        list[str] | None,
+        o.option("--never-ask", "VALUE", "Rows of this split serve only as unlabelled data."),
+    ] = None,
+    also_test: Annotated[
+        list[str] | None, o.option("--also-test", "VALUE", "Score on this split too. Repeatable.")
+    ] = None,
+    edit_of: o.EditOf = None,
     group: o.Group = None,
     hide_groups: Annotated[bool, o.flag("--hide-groups", "Use groups for scoring only.")] = False,
     ignore: o.Ignore = None,
@@ -45,8 +53,10 @@ def simulate(
     checkpoints: o.Checkpoints = None,
     objective: o.Objective = None,
     strategy: Annotated[
-        list[str] | None, o.option("--strategy", "A,B", "Default: auto,random,margin,dial.")
+        list[str] | None,
+        o.option("--strategy", "A,B", "Default: auto,random,margin,dial. A+rectify wraps only A."),
     ] = None,
+    rectify: o.Rectify = False,
     initial: Annotated[
         int | None, o.option("--initial", "N", "Random labels to start from. Default: one batch.")
     ] = None,
@@ -84,7 +94,7 @@ def reproduce(
     seeds: Annotated[int | None, o.option("--seeds", "N", "Default: the recipe's.")] = None,
     device: o.Device = None,
 ) -> None:
-    """Run an experiment of the DIAL paper. Run it again to resume."""
+    """Run an experiment of the DIAL or the VaGeRy paper. Run it again to resume."""
     with progress("Loading PyTorch"):
         from evenhand.experiments import reproduction
 

@@ -66,8 +66,13 @@ Strategy = Annotated[
         "--strategy",
         "NAME",
         "auto, random, margin, entropy, least-confidence, ratio, badge, coreset, dial, dial-kl, "
-        "dial-js, dial-entropy, dial-bald or snapshot.",
+        "dial-js, dial-entropy, dial-bald, snapshot, bald, mean-std, learning-loss, tidal, "
+        "core-gcn, noise-stability or counteral.",
     ),
+]
+Rectify = Annotated[bool, flag("--rectify", "Wrap the strategy in the VaGeRy rectifier.")]
+EditOf = Annotated[
+    str | None, option("--edit-of", "COL", "For each counterfactual edit, its original's id.")
 ]
 BatchSize = Annotated[int, option("-k", "N", "Items in a batch.")]
 Encoding = Annotated[

@@ -39,6 +39,7 @@ def init(
     checkpoints: o.Checkpoints = None,
     objective: o.Objective = None,
     strategy: o.Strategy = None,
+    rectify: o.Rectify = False,
     encoding: o.Encoding = None,
     device: o.Device = None,
 ) -> None:
@@ -65,9 +66,12 @@ def set_(
     strategy: o.Strategy = None,
     objective: o.Objective = None,
     group: o.Group = None,
+    rectify: Annotated[
+        bool | None, o.flag("--rectify/--no-rectify", "Turn the VaGeRy rectifier on or off.")
+    ] = None,
     device: o.Device = None,
 ) -> None:
-    """Change the encoder, training, strategy, objective or groups.
+    """Change the encoder, training, strategy, objective, groups or rectifier.
 
     --group replaces the groups, and --group '' drops them. --objective auto leaves the objective
     to the strategy; --steps 0 and --learning-rate 0 restore their defaults.
@@ -85,6 +89,7 @@ def add(
     path: o.ProjectPath,
     data: o.Data,
     never_ask: Annotated[bool, o.flag("--never-ask", "Use them only as unlabelled data.")] = False,
+    edit_of: o.EditOf = None,
     label: o.Label = None,
     labels_are_random: o.LabelsAreRandom = False,
     id_prefix: Annotated[str, o.option("--id-prefix", "TEXT", "Put this before each id.")] = "",

@@ -40,7 +40,7 @@ class Embeddings:
             return self.vectors[slots[0] : slots[-1] + 1]
         return self.vectors.take(slots, axis=0)
 
-    def subset(self, rows: Rows) -> "Embeddings":
+    def subset(self, rows: slice | Rows) -> "Embeddings":
         return Embeddings(self.vectors, self.slots[rows])
 
 

@@ -34,6 +34,7 @@ class Roles:
     group: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     feature: tuple[str, ...] = ()
+    edit_of: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, **options: Any) -> Self:
@@ -93,9 +94,8 @@ def _check_roles(roles: Roles) -> None:
                 {"id", "ignore"},
                 {"group", "ignore"},
             ):
-                raise EvenhandError(
-                    f"Column {name!r} is given as both --{played[name]} and --{role}. Choose one."
-                )
+                both = f"--{played[name]} and --{role}".replace("_", "-")
+                raise EvenhandError(f"Column {name!r} is given as both {both}. Choose one.")
             played[name] = role
 
 

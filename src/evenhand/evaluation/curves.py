@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 EARLY_ROUNDS = 10
+OTHER_TEST = "accuracy_on_"  # And then the name of a further test set.
 # The three ways to choose the round at which to stop, and the column that each maximises.
 STOPPING_RULES = {
     "test worst-group accuracy (an oracle)": "worst_group_accuracy",

@@ -19,7 +19,9 @@ from evenhand.data.writing import write_table
 from evenhand.errors import EvenhandError, counted, notice
 from evenhand.evaluation.curves import EARLY_ROUNDS, areas
 from evenhand.evaluation.metrics import METRICS
-from evenhand.experiments.runs import Arm, Run
+from evenhand.evaluation.paired import differences, summarised
+from evenhand.experiments.arms import Arm, with_maps
+from evenhand.experiments.runs import Run
 from evenhand.experiments.task import Task
 from evenhand.files import replacing
 from evenhand.progress import progress
@@ -29,7 +31,7 @@ from evenhand.training.settings import Training
 
 REFERENCE = "all labels"
 # Below so many training steps in all, starting more processes takes longer than it saves.
-STEPS_WORTH_PROCESSES = 5000
+STEPS_WORTH_PROCESSES = 10_000
 
 
 def output_folder(output: str | os.PathLike[str]) -> Path:
@@ -60,7 +62,7 @@ def compare(
         )
     if any(initial + arm.k * arm.rounds > distinct for arm in arms):
         notice(f"The pool has {distinct:,} distinct items, so the runs end when all are labelled.")
-    every = list(arms)
+    every = with_maps(list(arms))
     if reference:
         whole = replace(arms[0], strategy="random", initial=distinct, rounds=0, training=reference)
         every.append(replace(whole, name=REFERENCE))
@@ -71,7 +73,11 @@ def compare(
     early, whole_run = (areas(results, METRICS, rounds) for rounds in (EARLY_ROUNDS, None))
     both = pd.concat({"first ten": early, "all": whole_run}, names=["rounds"]).reset_index()
     tables = {"results": results, "groups": groups, "areas": both}
-    (folder / "all_labels.csv").unlink(missing_ok=True)
+    gains = differences(results, settings["metric"])
+    if len(gains):
+        tables["gains"] = summarised(gains, ["strategy", "against"]).reset_index()
+    for stale in ("all_labels.csv", "gains.csv"):
+        (folder / stale).unlink(missing_ok=True)
     settings = {
         **settings,
         **task.description,
@@ -81,7 +87,7 @@ def compare(
         "evenhand": version("evenhand"),
     }
     with progress("Drawing the report"):
-        page = render(results, groups, ceiling, settings)
+        page = render(results, groups, ceiling, _maps(runs), settings)
     write_outputs(folder, tables | ({"all_labels": ceiling} if reference else {}), settings, page)
     if not keep_runs:
         for run in runs:
@@ -116,6 +122,17 @@ def finished(runs: Sequence[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
     return pd.DataFrame(results).astype({"auroc": float}), pd.DataFrame(groups)
 
 
+def _maps(runs: Sequence[Run]) -> pd.DataFrame:
+    points = [
+        (run.arm.name, number, *point)
+        for run in runs
+        if run.arm.mapped
+        for number, entry in enumerate(run.journal())
+        for point in entry.get("map", ())
+    ]
+    return pd.DataFrame(points, columns=["strategy", "round", "kind", "x", "y"])
+
+
 def _finish(runs: Sequence[Run]) -> None:
     done = [len(run.journal()) for run in runs]
     if any(done):
@@ -124,7 +141,8 @@ def _finish(runs: Sequence[Run]) -> None:
     steps = sum(n * (run.arm.training.steps or 300) for run, n in zip(runs, left, strict=True))
     described, workers = runs[0].task.description, min(torch.get_num_threads(), len(runs))
     # A small network's steps are too short to share among threads, so each core takes a run.
-    small = (described["encoder"], described["device"]) == (SMALL_CNN, "cpu")
+    variational = any(run.arm.training.rectifier and not run.arm.training.tunes for run in runs)
+    small = described["device"] == "cpu" and (described["encoder"] == SMALL_CNN or variational)
     with progress("Simulating", sum(left) + sum(done)) as advance:
         advance(sum(done))
         if not (small and workers > 1 and steps > STEPS_WORTH_PROCESSES):

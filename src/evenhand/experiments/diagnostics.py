@@ -13,15 +13,17 @@ from torch import Tensor
 from evenhand.data.inputs import Inputs
 from evenhand.errors import EvenhandError
 from evenhand.evaluation.curves import in_minority
+from evenhand.experiments.arms import Arm
 from evenhand.experiments.comparison import finished, write_outputs
 from evenhand.experiments.landscape import Plane
-from evenhand.experiments.runs import Arm, Run
+from evenhand.experiments.runs import Run
 from evenhand.experiments.task import Task
 from evenhand.experiments.toy import DRAWS, minority_shares, toy_round
 from evenhand.progress import as_one_step, progress
 from evenhand.report import explanations
 from evenhand.report.pages import page
 from evenhand.selection import scores
+from evenhand.training.fitting import trained
 from evenhand.training.trainer import Checkpoints
 from evenhand.training.tuned import TunedNetwork
 from evenhand.training.tuning import Tuner
@@ -45,7 +47,7 @@ def diagnose(
     (current, _), tuner = next(run.rounds()), task.pool.learner
     assert isinstance(tuner, Tuner)
     watched = Checkpoints(options["watched"], deepcopy)
-    tuner.trained(current.lesson, [watched])
+    trained(tuner, current.lessons()[-1], [watched])
     steps = np.arange(1, len(watched.networks) + 1) * settings["steps"] / len(watched.networks)
     with progress("Following the pool through training"), as_one_step():
         path = torch.stack([network.probs(tuner.inputs).cpu() for network in watched.networks])

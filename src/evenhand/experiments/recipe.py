@@ -6,24 +6,32 @@ from pathlib import Path
 from typing import Any
 
 from evenhand.errors import EvenhandError, check_choice, check_count
-from evenhand.training.settings import Training
+from evenhand.training.settings import Rectifier, Training
 
 FOLDER = Path(__file__).with_name("recipes")
 MOST_ANCESTORS = 10
-_MERGED = ("training", "diagnostics")  # Any other setting replaces the one that it inherits.
+_MERGED = (
+    "training",
+    "rectifier",
+    "diagnostics",
+)  # Any other setting replaces the one that it inherits.
 Table = dict[str, Any]
+TRAINING_SETTINGS = [setting.name for setting in fields(Training) if setting.name != "rectifier"]
+RECTIFIER_SETTINGS = [setting.name for setting in fields(Rectifier)]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """Every strategy runs with each value in `vary`, which lists `k` or a setting of `training`.
+    """Every strategy runs with each value in `vary`, which lists `k`, or a setting of
+    `training` or `rectifier`. With a list as `data`, all of it runs on each set.
 
     Where `k` varies, the rounds add `added` labels between them. `paper` holds the published areas
     of `metric` by arm, as `first_ten` and `whole`, and `paper_data` says what they are from.
+    `paper_gains` holds the rectifier's published gain, in points, on each set.
     """
 
     title: str
-    data: str
+    data: str | list[str]
     encoder: str
     metric: str
     strategies: list[str]
@@ -32,6 +40,7 @@ class Recipe:
     rounds: int
     seeds: int
     training: Table
+    rectifier: Table = field(default_factory=dict)
     all_labels_steps: int = 0
     pool: int | None = None
     held_out: int | None = None
@@ -39,6 +48,7 @@ class Recipe:
     added: int | None = None
     paper: Table = field(default_factory=dict)
     paper_data: str | None = None
+    paper_gains: Table = field(default_factory=dict)
     diagnostics: Table = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -46,13 +56,19 @@ class Recipe:
             if (value := getattr(self, name)) is not None:
                 check_count(name, value)
         check_count("all_labels_steps", self.all_labels_steps, 0)
-        settings = [setting.name for setting in fields(Training)]
         for name in self.training:
-            check_choice("training setting", name, settings)
+            check_choice("training setting", name, TRAINING_SETTINGS)
+        for name in self.rectifier:
+            check_choice("rectifier setting", name, RECTIFIER_SETTINGS)
         for name, values in self.vary.items():
-            check_choice("setting to vary", name, ["k", *settings])
+            check_choice("setting to vary", name, ["k", *TRAINING_SETTINGS, *RECTIFIER_SETTINGS])
             _check_list(f"vary.{name}", values)
         _check_list("strategies", self.strategies)
+        _check_list("data", self.sets)
+
+    @property
+    def sets(self) -> list[str]:
+        return [self.data] if isinstance(self.data, str) else self.data
 
 
 def recipe_names() -> list[str]:
@@ -87,7 +103,7 @@ def _lineage(name: str, folder: Path, small: bool, depth: int) -> list[Table]:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise EvenhandError(f"{path} is not TOML in UTF-8 ({error}). Mend it.") from error
-    for key in ("small", "training", "vary", "paper", "diagnostics"):
+    for key in ("small", "training", "rectifier", "vary", "paper", "paper_gains", "diagnostics"):
         if not isinstance(table.get(key, {}), dict):
             raise EvenhandError(f"In {path}, {key} must be a table. Write it as [{key}].")
     parent = (small and table.get("small", {}).get("extends")) or table.get("extends")

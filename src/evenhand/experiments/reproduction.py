@@ -1,32 +1,24 @@
-"""`reproduce`: running a recipe on its benchmark."""
+"""`reproduce`: running a recipe on its benchmarks."""
 
 import os
 from dataclasses import asdict, replace
-from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from evenhand.data.benchmarks.catalogue import BENCHMARKS, load_benchmark
-from evenhand.data.benchmarks.official import TRAIN, VALIDATION
-from evenhand.data.content import fingerprint
-from evenhand.data.encoders.registry import named_encoder
-from evenhand.data.encoders.tunable import Tunable
-from evenhand.data.inputs import Inputs
-from evenhand.devices import resolve_device
-from evenhand.errors import EvenhandError, check_choice, check_count
+from evenhand.data.benchmarks.download import MissingDataError
+from evenhand.errors import check_choice, check_count, notice
 from evenhand.evaluation.metrics import METRICS
-from evenhand.experiments.comparison import compare, output_folder
+from evenhand.experiments.arms import Arm, named_arm
+from evenhand.experiments.benchmark_tasks import BENCHMARK_NAMES, benchmark_task
+from evenhand.experiments.comparison import compare, output_folder, write_outputs
 from evenhand.experiments.diagnostics import diagnose
-from evenhand.experiments.recipe import Recipe, load_recipe
-from evenhand.experiments.runs import Arm
-from evenhand.experiments.task import Task, describe_encoder, divide
-from evenhand.selection.strategies import find_strategy
-from evenhand.training.settings import Training
-from evenhand.training.tuning import Tuner
+from evenhand.experiments.recipe import RECTIFIER_SETTINGS, Recipe, load_recipe
+from evenhand.experiments.task import Task
+from evenhand.report import overview
+from evenhand.training.settings import Rectifier, Training
 
 
 def reproduce(
@@ -41,77 +33,78 @@ def reproduce(
     """Run a recipe, by name or from a TOML file, and write what `simulate` does in `output`.
 
     `data` is the folder that holds the data set, or is to. Finished rounds are never run again.
+    A recipe for several sets writes a folder for each, and its results have a column `data`.
     """
     chosen = load_recipe(os.fspath(recipe), small=small)
     chosen = chosen if seeds is None else replace(chosen, seeds=seeds)
     check_choice("metric", chosen.metric, METRICS)
-    arms, training, folder = arms_of(chosen), Training(**chosen.training), output_folder(output)
-    task = benchmark_task(chosen, Path(data).expanduser() if data else folder / "data", device)
+    for name in chosen.sets:
+        check_choice("benchmark", name, BENCHMARK_NAMES)
+    arms, folder = arms_of(chosen), output_folder(output)
+    source = Path(data).expanduser() if data else folder / "data"
+    rectified = any(arm.training.rectifier for arm in arms)
     settings = {
         "data": chosen.title,
         "recipe": Path(recipe).name,
         "small": small,
         "benchmark": chosen.data,
         **{name: getattr(chosen, name) for name in ("metric", "initial", "k", "rounds", "added")},
-        **asdict(training),
+        **asdict(Training(**chosen.training)),
+        **(asdict(Rectifier(**chosen.rectifier)) if rectified else {}),
         **chosen.vary,
         "all_labels_steps": chosen.all_labels_steps or None,
         "paper": chosen.paper,
         "paper_data": chosen.paper_data,
     }
-    if chosen.diagnostics:
-        return diagnose(task, arms[0], chosen.diagnostics, folder, settings)
-    reference = (
-        replace(training, steps=chosen.all_labels_steps) if chosen.all_labels_steps else None
-    )
-    return compare(
-        task, arms, int(chosen.seeds), folder, settings, reference=reference, keep_runs=True
-    )
+    if isinstance(chosen.data, str):
+        task = benchmark_task(chosen, chosen.data, source, folder / "cache", device)
+        return _run(chosen, task, arms, folder, settings)
+    tables, missing = {}, {}
+    for name in chosen.sets:
+        try:
+            task = benchmark_task(chosen, name, source, folder / "cache", device)
+        except MissingDataError as error:
+            missing[name] = error
+            if len(missing) == len(set(chosen.sets)):
+                raise
+            notice(f"Going on without {name}. {error}")
+            continue
+        own = settings | {"data": name, "benchmark": name}
+        tables[name] = _run(chosen, task, arms, folder / name, own)
+    results = pd.concat(tables, names=["data"]).reset_index("data").reset_index(drop=True)
+    settings |= {"encoder": chosen.encoder, "seeds": chosen.seeds, "missing": list(missing)}
+    page = overview.render(results, settings, chosen.paper_gains)
+    write_outputs(folder, {"results": results}, settings, page)
+    return results
 
 
 def arms_of(recipe: Recipe) -> list[Arm]:
     arms = []
-    for strategy, *values in product(recipe.strategies, *recipe.vary.values()):
+    for name, *values in product(recipe.strategies, *recipe.vary.values()):
         varied: dict[str, Any] = dict(zip(recipe.vary, values, strict=True))
-        name = " ".join([find_strategy(strategy).name, *(f"{n}={v}" for n, v in varied.items())])
+        title = " ".join([str(name), *(f"{n}={v}" for n, v in varied.items())])
         check_count("k", k := varied.pop("k", recipe.k))
-        arms.append(
-            Arm(
-                name=name,
-                strategy=strategy,
-                initial=recipe.initial,
-                k=k,
-                rounds=recipe.added // k if recipe.added else recipe.rounds,
-                objective=None,
-                training=Training(**recipe.training | varied),
-            )
+        rectifying = {n: varied.pop(n) for n in RECTIFIER_SETTINGS if n in varied}
+        arm = named_arm(
+            str(name),
+            Training(**recipe.training | varied),
+            Rectifier(**recipe.rectifier | rectifying),
+            initial=recipe.initial,
+            k=k,
+            rounds=recipe.added // k if recipe.added else recipe.rounds,
+            objective=None,
         )
+        arms.append(replace(arm, name=title))
     return arms
 
 
-def benchmark_task(recipe: Recipe, data: Path, device: str | None) -> Task:
-    check_choice("benchmark", recipe.data, BENCHMARKS)
-    if recipe.training.get("train") != "all" or "train" in recipe.vary:
-        raise EvenhandError("A recipe trains the whole network. Use `simulate` for the rest.")
-    target = resolve_device(device)
-    scaling = BENCHMARKS[recipe.data].scaling or {}
-    encoder = named_encoder("image", recipe.encoder, scaling, device).as_network()
-    pictures = load_benchmark(
-        recipe.data, data, encoder.spec["size"], pool=recipe.pool, held_out=recipe.held_out
-    )
-    names = np.array(pictures.attribute_names or [], dtype=object)
-    return divide(
-        Inputs.of(pictures.images, target),
-        partial(Tuner, Tunable(encoder, last_block=False).backbone),
-        sizes=(int(sum(pictures.splits == TRAIN)), int(sum(pictures.splits == VALIDATION))),
-        labels=np.array(pictures.classes, dtype=object)[pictures.labels],
-        groups=None if pictures.attributes is None else names[pictures.attributes],
-        classes=pictures.classes,
-        fingerprints=np.array([fingerprint(image.tobytes()) for image in pictures.images]),
-        empty=np.zeros(len(pictures.labels), dtype=bool),
-        hide_groups=True,
-        description={
-            "groups": ["the spurious attribute"] if len(names) else [],
-            **describe_encoder(encoder.spec, target),
-        },
+def _run(
+    recipe: Recipe, task: Task, arms: list[Arm], folder: Path, settings: dict[str, Any]
+) -> pd.DataFrame:
+    if recipe.diagnostics:
+        return diagnose(task, arms[0], recipe.diagnostics, folder, settings)
+    steps = recipe.all_labels_steps
+    reference = replace(Training(**recipe.training), steps=steps) if steps else None
+    return compare(
+        task, arms, int(recipe.seeds), folder, settings, reference=reference, keep_runs=True
     )

@@ -11,30 +11,19 @@ from typing import Any
 import numpy as np
 
 from evenhand.data.content import Rows
-from evenhand.evaluation.curves import balancedness, in_minority
+from evenhand.evaluation.curves import OTHER_TEST, balancedness, in_minority
 from evenhand.evaluation.metrics import METRICS, Evaluation, evaluate
+from evenhand.experiments.arms import Arm
+from evenhand.experiments.maps import latent_map, mapped_rounds
 from evenhand.experiments.task import HeldOut, Task
 from evenhand.files import replacing
 from evenhand.progress import as_one_step
 from evenhand.selection.strategies import find_strategy
 from evenhand.training.round import UNLABELLED, Round
-from evenhand.training.settings import Training
 
-# A finished round: its `scores`, those of its `subgroups`, and the `picks` that it went on to.
+# A finished round: its `scores`, those of its `subgroups`, the `picks` that it went on to, and
+# perhaps its `map`.
 Entry = dict[str, Any]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Arm:
-    """One thing to compare: `initial` random labels, then `rounds` batches of `k` by a strategy."""
-
-    name: str
-    strategy: str
-    initial: int
-    k: int
-    rounds: int
-    objective: str | None
-    training: Training
 
 
 @dataclass(frozen=True)
@@ -58,9 +47,13 @@ class Run:
     def finish(self, advance: Callable[[int], object] = int) -> list[Entry]:
         """Do the rounds that the journal lacks, saving each."""
         entries, census = self.journal(), _Census(self.task)
+        arm, first = self.arm, 0 if self.arm.initial else 1
+        mapped = mapped_rounds(first, arm.rounds - 1) if arm.mapped and not self.seed else set()
         with as_one_step():
             for current, picks in self.rounds([entry["picks"] for entry in entries]):
                 scores = census.score(current) if len(current.labelled) else {}
+                if scores and len(picks) and len(entries) in mapped:
+                    scores["map"] = latent_map(current, picks)
                 entries.append(scores | {"picks": picks.tolist()})
                 with replacing(self.path) as draft:
                     draft.write_text(json.dumps(entries), encoding="utf-8")
@@ -70,14 +63,17 @@ class Run:
     def rounds(self, earlier: Sequence[Sequence[int]] = ()) -> Iterator[tuple[Round, Rows]]:
         """Each round after those whose picks are given, with its own: none if it is the last.
 
-        Round 0 has the initial labels, which are the same for every arm.
+        Round 0 has the initial labels, which are the same for every arm. An item that has edits
+        brings them along, as if its labeller wrote them.
         """
         task, arm = self.task, self.arm
-        labels = np.full(len(task.answers), UNLABELLED)
+        labels, given_in = np.full(len(task.answers), UNLABELLED), np.zeros_like(task.answers)
         candidates = task.pool.candidates(labels != UNLABELLED)
         picks = np.random.default_rng(self.seed).choice(candidates, arm.initial, replace=False)
         for number in range(arm.rounds + 1):
-            labels[picks] = task.answers[picks]
+            if task.pool.edit_of is not None:
+                picks = np.append(picks, np.flatnonzero(np.isin(task.pool.edit_of, picks)))
+            labels[picks], given_in[picks] = task.answers[picks], number
             candidates = candidates[labels[candidates] == UNLABELLED]
             k = min(arm.k, len(candidates)) if number < arm.rounds else 0
             if number < len(earlier):
@@ -91,6 +87,7 @@ class Run:
                     objective=arm.objective,
                     training=arm.training,
                     seed=self.seed,
+                    given_in=given_in.copy(),
                 )
                 picks = current.ask(k, candidates).rows if k else candidates[:0]
                 yield current, picks
@@ -107,12 +104,19 @@ class _Census:
         names, numbers = np.unique(groups, return_inverse=True)
         self._cells = task.answers * len(names) + numbers
         self._keys = [(label, name or None) for label in task.classes for name in names.tolist()]
-        self._minority = in_minority(self._count(slice(None)).reshape(-1, len(names))).ravel()
+        answered = np.flatnonzero(task.pool.usable & (task.answers != UNLABELLED))
+        self._minority = in_minority(self._count(answered).reshape(-1, len(names))).ravel()
 
     def score(self, current: Round) -> Entry:
-        task, counts = self._task, self._count(current.labelled)
-        test = self._evaluate(current, task.test)
-        scores = {"labels": len(current.labelled)} | {n: getattr(test, n) for n in METRICS}
+        task, rows = self._task, current.labelled
+        asked = rows[task.pool.usable[rows]]
+        counts, test = self._count(asked), self._evaluate(current, task.test)
+        scores = {"labels": len(asked)} | {name: getattr(test, name) for name in METRICS}
+        if task.pool.edit_of is not None:
+            scores["edits"] = len(rows) - len(asked)
+        for name, items in task.other_tests.items():
+            scores[OTHER_TEST + name] = self._evaluate(current, items).accuracy
+        scores |= current.fit.measures
         scores["balancedness"] = balancedness(counts)
         if task.groups is not None:
             scores["minority_labels"] = int(counts[self._minority].sum())
@@ -128,7 +132,7 @@ class _Census:
         ]
         return {"scores": scores, "subgroups": subgroups}
 
-    def _count(self, rows: slice | Rows) -> np.ndarray:
+    def _count(self, rows: Rows) -> np.ndarray:
         return np.bincount(self._cells[rows], minlength=len(self._keys))
 
     def _evaluate(self, current: Round, items: HeldOut) -> Evaluation:

@@ -9,12 +9,11 @@ import pandas as pd
 from evenhand.data.names import Names, as_names, class_names
 from evenhand.data.roles import Roles
 from evenhand.errors import check_count
+from evenhand.experiments.arms import named_arm
 from evenhand.experiments.comparison import compare, output_folder
-from evenhand.experiments.runs import Arm
 from evenhand.experiments.task import load_task
-from evenhand.selection.strategies import find_strategy
 from evenhand.training.objectives import check_objective
-from evenhand.training.settings import Training, given_options
+from evenhand.training.settings import Rectifier, Training, given_options
 
 
 def simulate(
@@ -27,6 +26,9 @@ def simulate(
     id: str | None = None,
     label: str | None = None,
     split: str | None = None,
+    never_ask: Names = None,
+    also_test: Names = None,
+    edit_of: str | None = None,
     group: Names = None,
     hide_groups: bool = False,
     ignore: Names = None,
@@ -39,6 +41,7 @@ def simulate(
     checkpoints: int | None = None,
     objective: str | None = None,
     strategy: Names = None,
+    rectify: bool = False,
     initial: int | None = None,
     k: int = 20,
     rounds: int = 10,
@@ -52,31 +55,30 @@ def simulate(
 
     Writes tables, the settings and `report.html` in the folder `output`. With `all_labels`, a
     model is also trained on the whole pool, for reference. An interrupted call resumes.
+    `rectify` wraps every strategy, and a name such as `entropy+rectify` only that one.
     """
     typed = ",".join(as_names(strategy)) or "auto,random,margin,dial"
     names = list(dict.fromkeys(name.strip() for name in typed.split(",")))
-    strategies = [find_strategy(name) for name in names]
-    training = Training(**given_options(train, steps, learning_rate, checkpoints))
+    options = given_options(train, steps, learning_rate, checkpoints, rectify)
+    training = Training.from_settings(options)
     initial = k if initial is None else initial
     for what, value, least in (("k", k, 1), ("initial", initial, 0), ("seeds", seeds, 1)):
         check_count(what, value, least)
     check_count("rounds", rounds, 0 if initial else 1)
+    plan: dict[str, Any] = {"initial": int(initial), "k": int(k), "rounds": int(rounds)}
+    arms = [named_arm(name, training, Rectifier(), objective=objective, **plan) for name in names]
     roles = Roles.of(
         text=text, image=image, embedding=embedding, id=id, label=label, split=split, group=group,
-        ignore=ignore, feature=feature,
+        ignore=ignore, feature=feature, edit_of=edit_of,
     )  # fmt: skip
     if objective:
         check_objective(objective, has_groups=bool(roles.group) and not hide_groups)
     folder = output_folder(output)
     task = load_task(
-        data, roles, classes=class_names(classes), hide_groups=hide_groups, encoder=encoder,
+        data, roles, classes=class_names(classes), hide_groups=hide_groups,
+        never_ask=as_names(never_ask), also_test=as_names(also_test), encoder=encoder,
         training=training, cache=Path(cache or folder / "cache"), encoding=encoding, device=device,
     )  # fmt: skip
-    plan: dict[str, Any] = {"initial": int(initial), "k": int(k), "rounds": int(rounds)}
-    arms = [
-        Arm(name=s.name, strategy=s.name, objective=objective, training=training, **plan)
-        for s in strategies
-    ]
     settings = {
         "data": Path(data).name if isinstance(data, str | os.PathLike) else "a table in memory",
         "hide_groups": hide_groups,
@@ -86,6 +88,7 @@ def simulate(
         "steps": training.steps,
         "learning_rate": training.learning_rate,
         "checkpoints": training.checkpoints,
+        "rectify": bool(rectify),
     }
     return compare(
         task, arms, int(seeds), folder, settings, reference=training if all_labels else None,

@@ -1,6 +1,6 @@
 """Labelled data, split into a pool to label and a test set to score on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
@@ -12,26 +12,24 @@ import torch
 from numpy.typing import NDArray
 
 from evenhand.data.cache import Embeddings
-from evenhand.data.cells import check_unique, id_texts, label_texts, tidy_texts
-from evenhand.data.content import Content, Items, Rows, read_items
+from evenhand.data.cells import check_unique, id_texts, label_texts
+from evenhand.data.content import Content, Rows, read_items
 from evenhand.data.encoders.base import Spec
 from evenhand.data.encoders.registry import choose_encoder, embed
 from evenhand.data.groups import group_names
 from evenhand.data.images import FOLDER_PARENT
 from evenhand.data.inputs import Inputs
-from evenhand.data.names import class_spellings, loose, match
+from evenhand.data.names import class_spellings, match
 from evenhand.data.reading import read_data
 from evenhand.data.roles import Roles, assign_columns
 from evenhand.devices import resolve_device
-from evenhand.errors import EvenhandError, counted, listed, notice
+from evenhand.errors import EvenhandError, listed
+from evenhand.experiments.splitting import TEST_SHARE, Split, split_rows
 from evenhand.training.heads import HeadLearner
 from evenhand.training.learner import Learner
-from evenhand.training.round import Pool
+from evenhand.training.round import NO_ROW, UNLABELLED, Pool
 from evenhand.training.settings import Training
 from evenhand.training.tuning import Tuner
-
-TEST_SHARE = 0.25
-VALIDATION = ["val", "valid", "validation", "dev"]
 
 
 @dataclass(frozen=True)
@@ -47,6 +45,7 @@ class HeldOut:
 class Task:
     """The pool's class numbers and `groups` stand apart, where no round can reach them.
 
+    The pool ends with any items that are never asked about, and then any counterfactual edits.
     `digest` changes with the items, their answers and the way in which they are split.
     """
 
@@ -56,6 +55,7 @@ class Task:
     classes: list[str]
     test: HeldOut
     validation: HeldOut | None
+    other_tests: dict[str, HeldOut]
     description: dict[str, Any]
     digest: str
 
@@ -63,8 +63,8 @@ class Task:
 def divide(
     inputs: Embeddings | Inputs,
     learner: Callable[[Any], Learner],
+    split: Split,
     *,
-    sizes: tuple[int, int],
     labels: np.ndarray,
     groups: np.ndarray | None,
     classes: list[str],
@@ -73,34 +73,44 @@ def divide(
     hide_groups: bool,
     description: dict[str, Any],
 ) -> Task:
-    """A task from rows in the order of pool, validation, test. `sizes` counts the first two."""
-    pool, validation, test = np.split(np.arange(len(labels)), np.cumsum(sizes))
+    """A task from arrays whose rows are in the order of `split.rows`."""
+    asked, unasked, edits = len(split.pool), len(split.never_asked), len(split.edits)
+    sizes = [asked + unasked + edits, *map(len, split.held_out)]
+    pool, validation, test, *others = np.split(np.arange(len(labels)), np.cumsum(sizes[:-1]))
     numbers = {name: number for number, name in enumerate(classes)}
+    answers = np.array([numbers.get(label, UNLABELLED) for label in labels[pool]])
+    answers[asked : asked + unasked] = UNLABELLED
 
     def held_out(rows: Rows) -> HeldOut:
         return HeldOut(inputs.subset(rows), labels[rows], None if groups is None else groups[rows])
 
-    record = [sizes, classes, labels.tolist(), None if groups is None else groups.tolist()]
+    record = [sizes, asked, split.originals.tolist(), classes, labels.tolist(), hide_groups]
+    record.append(None if groups is None else groups.tolist())
     return Task(
         pool=Pool(
             learner=learner(inputs.subset(pool)),
             fingerprints=fingerprints[pool],
-            askable=~empty[pool],
+            askable=~empty[pool] & (pool < asked),
             group_names=None if hide_groups or groups is None else groups[pool].copy,
+            edit_of=np.append(np.full(asked + unasked, NO_ROW), split.originals) if edits else None,
         ),
-        answers=np.array([numbers[label] for label in labels[pool]]),
+        answers=answers,
         groups=None if groups is None else groups[pool],
         classes=classes,
         test=held_out(test),
         validation=held_out(validation) if len(validation) else None,
+        other_tests=dict(zip(split.other_tests, map(held_out, others), strict=True)),
         description={
-            "pool_items": len(pool),
+            "pool_items": asked,
+            "never_asked_items": unasked or None,
+            "edits": edits or None,
             "validation_items": len(validation),
             "test_items": len(test),
+            "other_tests": list(split.other_tests),
             "classes": classes,
             **description,
         },
-        digest=sha256(fingerprints.tobytes() + repr([record, hide_groups]).encode()).hexdigest(),
+        digest=sha256(fingerprints.tobytes() + repr(record).encode()).hexdigest(),
     )
 
 
@@ -119,6 +129,8 @@ def load_task(
     *,
     classes: list[str],
     hide_groups: bool,
+    never_ask: Sequence[str],
+    also_test: Sequence[str],
     encoder: str | None,
     training: Training,
     cache: Path,
@@ -137,15 +149,16 @@ def load_task(
     columns = assign_columns(dataset, roles)
     if columns.id:
         check_unique(id_texts(table, columns.id))
-    labels, classes = _labels(label_texts(table, roles.label[0]), classes)
-    items = read_items(dataset, columns)
-    rows = items.readable()
-    if unlabelled := int((labels[rows] == "").sum()):
-        notice(f"Left out {counted(unlabelled, 'row')} with no label.")
-    pool, validation, test = _split(items, rows[labels[rows] != ""], labels, roles.split)
+    cells, items = label_texts(table, roles.label[0]), read_items(dataset, columns)
+    split = split_rows(
+        items, np.array(cells, object), roles, never_ask=never_ask, also_test=also_test
+    )
+    for row in split.never_asked:
+        cells[row] = ""
+    labels, classes = _labels(cells, classes)
     # Fitted to the pool alone, so that nothing is learnt from the test set.
-    chosen = choose_encoder(columns, items.content.take(pool), encoder, device)
-    rows, target = np.concatenate([pool, validation, test]), resolve_device(device)
+    chosen = choose_encoder(columns, items.content.take(split.pool), encoder, device)
+    rows, target = split.rows, resolve_device(device)
     fingerprints = items.fingerprints[rows]
 
     def content(positions: Rows) -> Content:
@@ -158,11 +171,11 @@ def load_task(
         learner = partial(Tuner, tunable.backbone)
     else:
         inputs = embed(cache, chosen.spec, fingerprints, content, lambda: chosen)
-        learner = partial(HeadLearner, device=target)
+        learner = partial(HeadLearner, device=target, scaled_on=len(split.pool))
     return divide(
         inputs,
         learner,
-        sizes=(len(pool), len(validation)),
+        split,
         labels=labels[rows],
         groups=group_names(table, columns.groups)[rows] if columns.groups else None,
         classes=classes,
@@ -187,41 +200,3 @@ def _labels(cells: list[str], declared: list[str]) -> tuple[np.ndarray, list[str
     if len(found) < 2:
         raise EvenhandError("A simulation needs labels of two classes or more. Check --label.")
     return np.array([spellings.get(cell, "") for cell in cells], dtype=object), declared or found
-
-
-def _split(
-    items: Items, rows: Rows, labels: np.ndarray, split: tuple[str, ...]
-) -> tuple[Rows, Rows, Rows]:
-    table, fingerprints = items.dataset.table, items.fingerprints
-    if not split:
-        if name := match("split", table.column_names):
-            notice(f"Holding out {TEST_SHARE:.0%} at random. To use {name!r}, pass --split {name}.")
-        held = _held_out(fingerprints[rows], labels[rows])
-        if not held.any():
-            raise EvenhandError("There are too few labelled items to hold any out. Give more.")
-        return rows[~held], rows[:0], rows[held]
-    parts = np.array([loose(cell) for cell in tidy_texts(table, split[0])], dtype=object)[rows]
-    pool, test = rows[parts == "train"], rows[parts == "test"]
-    if not (len(pool) and len(test)):
-        raise EvenhandError(
-            f"Column {split[0]!r} must mark rows as 'train' (the pool) and 'test', but it holds "
-            f"{listed(sorted(set(parts)))}."
-        )
-    if others := sorted(set(parts) - {"train", "test", *VALIDATION}):
-        notice(f"Left out the rows whose {split[0]!r} is {listed(others)}.")
-    if shared := int(np.isin(fingerprints[test], fingerprints[pool]).sum()):
-        notice(
-            f"The pool holds copies of {counted(shared, 'test item')}, which flatters every run."
-        )
-    return pool, rows[np.isin(parts, VALIDATION)], test
-
-
-def _held_out(fingerprints: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """The same share of each class, with all the copies of an item on one side."""
-    rng = np.random.default_rng(0)
-    firsts = np.sort(np.unique(fingerprints, return_index=True)[1])
-    held = []
-    for name in sorted(set(labels)):
-        members = rng.permutation(firsts[labels[firsts] == name])
-        held.append(members[: round(len(members) * TEST_SHARE)])
-    return np.isin(fingerprints, fingerprints[np.concatenate(held)])

@@ -9,24 +9,25 @@ import torch
 
 from evenhand.data.benchmarks.planted import AGREEMENT, toy
 from evenhand.selection.arrays import select
-from evenhand.training.networks import Head
-from evenhand.training.trainer import Checkpoints, Schedule, train
+from evenhand.training.networks import Network
+from evenhand.training.trainer import AddOn, Checkpoints, Schedule, train
 
 STRATEGIES = ("random", "margin", "dial")
 DRAWS = 10
 
 
-class SimplicityBias:
+class SimplicityBias(AddOn):
     """Makes the class's axis the harder to learn, by an L1 penalty on its weight."""
 
     def __init__(self, shrinkage: float, *, intercept: bool) -> None:
         self._shrinkage, self._intercept = shrinkage, intercept
 
     @torch.no_grad()
-    def after_step(self, network: Head, step: int, steps: int) -> None:
-        network.weight[:, 0] = torch.nn.functional.softshrink(network.weight[:, 0], self._shrinkage)
+    def after_step(self, network: Any, step: int, steps: int) -> None:
+        head = network.head
+        head.weight[:, 0] = torch.nn.functional.softshrink(head.weight[:, 0], self._shrinkage)
         if not self._intercept:
-            network.bias.zero_()
+            head.bias.zero_()
 
 
 def minority_shares(settings: dict[str, Any], *, intercept: bool) -> dict[str, float]:
@@ -42,7 +43,7 @@ def toy_round(
     """The points, marked by who picks them, and the boundary (a, b, c) with a x + b y + c = 0."""
     labelled, rate = settings["labels"], settings["learning_rate"]
     points, labels, attributes = toy(settings["pool"], AGREEMENT, np.random.default_rng(seed))
-    inputs, head = torch.from_numpy(points), Head(2, 2)
+    inputs, network = torch.from_numpy(points), Network.blank(2, 2)
     checkpoints = Checkpoints(settings["checkpoints"], deepcopy)
     # The two classes' weights mirror each other, so the boundary's move twice as fast as either.
     schedule = Schedule(
@@ -51,11 +52,11 @@ def toy_round(
     )  # fmt: skip
     bias = SimplicityBias(rate / 2 * settings["penalty"], intercept=intercept)
     train(
-        head, inputs[:labelled].__getitem__, torch.from_numpy(labels[:labelled]),
+        network, lambda batch: [inputs[:labelled][batch]], torch.from_numpy(labels[:labelled]),
         torch.ones(labelled), schedule=schedule, rng=np.random.default_rng(0),
         add_ons=[bias, checkpoints],
     )  # fmt: skip
-    path = torch.stack([network(inputs).softmax(dim=1) for network in checkpoints.networks])
+    path = torch.stack([each(inputs).softmax(dim=1) for each in checkpoints.networks])
     table = pd.DataFrame({"x": points[:, 0], "y": points[:, 1], "class": labels})
     table["attribute"], table["labelled"] = attributes, table.index < labelled
     for name in STRATEGIES:
@@ -63,4 +64,4 @@ def toy_round(
             name, settings["k"], probs=path[-1], trajectory=path, labelled=range(labelled)
         )
         table[name] = table.index.isin(rows)
-    return table, torch.column_stack([head.weight, head.bias]).diff(dim=0)[0].detach().numpy()
+    return table, torch.column_stack([*network.parameters()]).diff(dim=0)[0].detach().numpy()

@@ -46,11 +46,10 @@ def encoded_pool(
 
     pool: Embeddings | Tuner
     if state.training.tunes and (tunable := state.training.tunable(opened())):
-        from evenhand.training import tuning, weights
+        from evenhand.training import tuning
 
         inputs = tunable.cached_inputs(folder / CACHE, keys, content)
-        store = weights.WeightStore(folder / CACHE, tunable.spec, keys)
-        pool = tuning.Tuner(tunable.backbone, inputs, store)
+        pool = tuning.Tuner(tunable.backbone, inputs)
     else:
         pool = embed(folder / CACHE, spec, keys, content, opened)
     if (folder / UNFINISHED).exists():

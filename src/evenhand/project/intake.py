@@ -17,6 +17,8 @@ from evenhand.project.log import Item, Log
 from evenhand.project.sources import Sources, store
 from evenhand.project.state import State
 
+EDITED = "edit"
+
 
 @dataclass(frozen=True, kw_only=True)
 class Arrival:
@@ -27,6 +29,7 @@ class Arrival:
     labels: list[str]
     labels_are_random: bool
     never_ask: bool = False
+    originals: list[int] | None = None  # Where the items are edits, the row that each is one of.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,8 +89,16 @@ def admit(folder: Path, log: Log, state: State, arrival: Arrival) -> Added:
         names = [ids[p] if ids else f"{prefix}-{row + 1}" for p, row in rows.items()]
         fingerprints, empty = items.fingerprints[new].tolist(), items.empty[new].tolist()
         log.add_items(zip(rows.values(), names, fingerprints, empty, strict=True))
-    labels = _fresh_labels(log, state, arrival.labels, known | rows)
-    record_answers(log, state, labels, otherwise="random" if arrival.labels_are_random else UNASKED)
+    rows |= known
+    answered, drawn = log.ever_answered(), "random" if arrival.labels_are_random else UNASKED
+    if arrival.originals:
+        links = {row: arrival.originals[p] for p, row in rows.items() if row not in state.edit_of}
+        if links:
+            log.record("edits", {"rows": list(links), "originals": list(links.values())})
+        # No batch will ever ask about an edit, so its file may bring back an undone label.
+        answered, drawn = set(state.answers), EDITED
+    labels = _fresh_labels(state, arrival.labels, dict(sorted(rows.items())), answered)
+    record_answers(log, state, labels, otherwise=drawn)
     added = tally(items, new, len(labels))
     return replace(added, known=len(known) - len(restored), restored=len(restored))
 
@@ -98,11 +109,11 @@ def tally(items: Items, positions: list[int], labelled: int) -> Added:
 
 
 def _fresh_labels(
-    log: Log, state: State, labels: list[str], rows: dict[int, int]
+    state: State, labels: list[str], rows: dict[int, int], answered: set[int]
 ) -> dict[int, str | None]:
     """The labels of items never answered: a source file must not undo corrections."""
     given = {row: labels[position] for position, row in rows.items() if labels[position]}
-    answered, current = log.ever_answered(), state.labels
+    current = state.labels
     if differing := sum(current.get(row, label) != label for row, label in given.items()):
         notice(
             f"Kept the project's label for {counted(differing, 'item')} that the data labels "

@@ -1,7 +1,7 @@
 """Running a round on a project's labels, for its next batch or its model."""
 
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from evenhand.project.sources import Sources
 from evenhand.project.state import State, replay
 from evenhand.selection.strategies import find_strategy
 from evenhand.training.heads import HeadLearner
+from evenhand.training.learner import carries_on
 from evenhand.training.model import Model
-from evenhand.training.round import UNLABELLED, Pool, Round
+from evenhand.training.round import NO_ROW, UNLABELLED, Pool, Round
+from evenhand.training.weights import FolderStore
 
 
 def draw_batch(
@@ -29,14 +31,16 @@ def draw_batch(
     if len(candidates):
         if current.selector.name == "random" != current.strategy.name:
             notice(f"{current.strategy.name} needs labels of two classes, so this batch is random.")
-        batch = current.ask(min(k, len(candidates)), candidates)
+        batch = current.ask(min(k, len(candidates)), candidates, seed)
         asks = list(zip(rows[batch.rows].tolist(), batch.drawn, strict=True))
-    details = {
+    details: dict[str, Any] = {
         "request": {"k": k, "strategy": current.strategy.name, "seed": seed},
         "version": state.version,
         "round": state.next_round,
         "candidates": len(candidates),
     }
+    if asks and current.training.rectifier and current.can_learn and current.strategy.needs:
+        details["measures"] = {"labels": len(current.labelled), **current.fit.measures}
     with transaction(folder, write=True) as log:
         log.add_asks(log.record("ask", details), asks)
     return state, [row for row, _ in asks]
@@ -51,7 +55,7 @@ def fit_model(folder: Path, device: str | None) -> Model:
         )
     if not current.can_learn:
         notice("Every label so far is of one class, so the model predicts only that class.")
-    fit = current.pool.learner.fit(replace(current.lesson, keep_checkpoints=False))
+    fit = current.model()
     return Model(
         classes=list(state.classes),
         columns=state.columns,
@@ -78,6 +82,8 @@ def _current_round(
     numbers = {name: number for number, name in enumerate(state.classes)}
     labels = np.full(state.size, UNLABELLED)
     labels[list(state.labels)] = [numbers[label] for label in state.labels.values()]
+    given_in = np.zeros_like(labels)
+    given_in[list(state.answers)] = [answer.round for answer in state.answers.values()]
     target = resolve_device(device)
     encoded = encoded_pool(folder, state, fingerprints, device)
     pool = Pool(
@@ -85,6 +91,8 @@ def _current_round(
         fingerprints=np.array(fingerprints)[rows],
         askable=askable[rows],
         group_names=(lambda: Sources(folder, state).groups(rows)) if state.columns.groups else None,
+        edit_of=_edit_of(state, rows),
+        store=FolderStore(folder / CACHE, state.settings["encoder"]),
     )
     objective = state.settings["objective"]
     return (
@@ -97,6 +105,18 @@ def _current_round(
             strategy=chosen,
             objective=objective,
             training=state.training,
-            seed=seed,
+            # A network that lasts across rounds is one network, whichever seed draws a batch.
+            seed=0 if carries_on(state.training, chosen.aid) else seed,
+            given_in=given_in[rows],
         ),
     )
+
+
+def _edit_of(state: State, rows: Rows) -> Rows | None:
+    """Among the pool's rows. An edit whose original was removed stands as its own."""
+    if not state.edit_of:
+        return None
+    originals = np.full(state.size, NO_ROW)
+    for edit, original in state.edit_of.items():
+        originals[edit] = edit if original in state.removed else original
+    return np.where(originals[rows] == NO_ROW, NO_ROW, rows.searchsorted(originals[rows]))

@@ -66,6 +66,7 @@ class Project:
         checkpoints: int | None = None,
         objective: str | None = None,
         strategy: str | None = None,
+        rectify: bool = False,
         encoding: str | None = None,
         device: str | None = None,
     ) -> Self:
@@ -80,8 +81,8 @@ class Project:
         created = setup.create(
             Path(path).expanduser(), data, roles, classes=class_names(classes),
             labels_are_random=labels_are_random, encoder=encoder, strategy=strategy,
-            objective=objective, training=given_options(train, steps, learning_rate, checkpoints),
-            encoding=encoding, device=device,
+            objective=objective, encoding=encoding, device=device,
+            training=given_options(train, steps, learning_rate, checkpoints, rectify or None),
         )  # fmt: skip
         project = cls(path, device=device)
         project.created = created
@@ -98,6 +99,7 @@ class Project:
         strategy: str | None = None,
         objective: str | None = None,
         group: Names = None,
+        rectify: bool | None = None,
     ) -> None:
         """Change settings. `group=[]` drops the groups.
 
@@ -108,7 +110,8 @@ class Project:
         groups = None if group is None else [name for name in as_names(group) if name]
         setup.configure(
             self.path, encoder=encoder, strategy=strategy, objective=objective, groups=groups,
-            training=given_options(train, steps, learning_rate, checkpoints), device=self.device,
+            training=given_options(train, steps, learning_rate, checkpoints, rectify),
+            device=self.device,
         )  # fmt: skip
 
     def add(
@@ -116,17 +119,22 @@ class Project:
         data: Any,
         *,
         never_ask: bool = False,
+        edit_of: str | None = None,
         label: str | None = None,
         labels_are_random: bool = False,
         id_prefix: str = "",
         encoding: str | None = None,
     ) -> "Added":
-        """Bring in more items. Those that the project has already are passed over."""
+        """Bring in more items. Those that the project has already are passed over.
+
+        With `edit_of`, they are labelled edits, and that column holds their originals' ids.
+        """
         from evenhand.project import setup
 
         return setup.add(
             self.path, data, label=label, labels_are_random=labels_are_random,
-            never_ask=never_ask, id_prefix=id_prefix, encoding=encoding, device=self.device,
+            never_ask=never_ask, edit_of=edit_of, id_prefix=id_prefix, encoding=encoding,
+            device=self.device,
         )  # fmt: skip
 
     def remove(self, ids: Names) -> int:

@@ -18,6 +18,7 @@ from evenhand.data.reading import read_data
 from evenhand.data.roles import Roles, assign_columns
 from evenhand.errors import EvenhandError, listed, notice
 from evenhand.progress import progress
+from evenhand.project.counterfactuals import edit_ids, originals_of
 from evenhand.project.embeddings import CACHE, UNFINISHED, encoded_pool, live_rows
 from evenhand.project.intake import Added, Arrival, admit, ids_of, labels_of, tally
 from evenhand.project.log import FILE_NAME, transaction
@@ -99,6 +100,7 @@ def add(
     label: str | None,
     labels_are_random: bool,
     never_ask: bool,
+    edit_of: str | None,
     id_prefix: str,
     encoding: str | None,
     device: str | None,
@@ -109,23 +111,27 @@ def add(
     dataset = read_data(data, encoding=encoding, expected=columns.content)
     header = dataset.table.column_names
     label = label or (columns.label and match(columns.label, header))
-    if not label and match("label", header):
+    if edit_of:
+        label = label or "label"
+    elif not label and match("label", header):
         notice("Column 'label' is not taken as the items' labels without --label label.")
     for name in columns.groups:
         if not match(name, header):
             notice(f"The data has no column {name!r}, so its items count as missing that group.")
     items = read_items(dataset, columns)
-    ids = ids_of(items, state, id_prefix)
+    ids = edit_ids(items, state, edit_of, id_prefix) if edit_of else ids_of(items, state, id_prefix)
     encoder = open_encoder(state.settings["encoder"], device)
     encoder.encode(items.content.take(items.readable()[:1]))  # Wrong-sized embeddings stop here.
     with progress("Storing items"), transaction(folder, write=True) as log:
         state = replay(log)
+        labels = labels_of(items, state, label)
         arrival = Arrival(
             items=items,
             ids=ids,
-            labels=labels_of(items, state, label),
+            labels=labels,
             labels_are_random=labels_are_random,
-            never_ask=never_ask,
+            never_ask=never_ask or bool(edit_of),
+            originals=originals_of(log, state, items, edit_of, labels) if edit_of else None,
         )
         added = admit(folder, log, state, arrival)
         if columns.kind == "table" and added.added:

@@ -29,10 +29,14 @@ class State:
     sources: list[Source] = field(default_factory=list)
     removed: set[int] = field(default_factory=set)
     answers: dict[int, Answer] = field(default_factory=dict)
+    edit_of: dict[int, int] = field(default_factory=dict)  # An edit's row, to its original's.
     declared: list[str] = field(default_factory=list)
     renamed: dict[str, str] = field(default_factory=dict)  # A former class name, to today's.
     imports: list[int] = field(default_factory=list)
     last_ask: Event | None = None
+    measures: dict[int, dict[str, float]] = field(
+        default_factory=dict
+    )  # The rectifier's, by round.
     version: int = 0  # The last event that could change what should be asked.
 
     @property
@@ -112,6 +116,8 @@ def replay(log: Log) -> State:
                 state.removed.update(details["rows"])
             case "restore":
                 state.removed.difference_update(details["rows"])
+            case "edits":
+                state.edit_of |= zip(details["rows"], details["originals"], strict=True)
             case "declare":
                 state.declared += details["classes"]
                 state.renamed = {k: v for k, v in state.renamed.items() if k not in state.declared}
@@ -122,6 +128,8 @@ def replay(log: Log) -> State:
                 state.imports.append(event.number)
             case "ask":
                 state.last_ask = event
+                if "measures" in details:
+                    state.measures[details["round"]] = details["measures"]
                 continue
         state.version = event.number
     return state

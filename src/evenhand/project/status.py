@@ -15,6 +15,7 @@ class Status(TypedDict):
     skipped: int
     empty: int
     never_ask: int
+    edits: int
     removed: int
     classes: list[str]
     class_counts: dict[str, int]
@@ -31,6 +32,8 @@ class Status(TypedDict):
     checkpoints: int
     strategy: str
     objective: str
+    rectify: bool
+    bias: list[dict[str, float]]
 
 
 def status(folder: Path) -> Status:
@@ -47,6 +50,7 @@ def status(folder: Path) -> Status:
         skipped=skipped,
         empty=len(set(empty) - removed),
         never_ask=sum(len(rows) - sum(row in rows for row in removed) for rows in unasked),
+        edits=len(state.edit_of.keys() - removed),
         removed=len(removed),
         classes=list(classes),
         class_counts=classes,
@@ -63,4 +67,6 @@ def status(folder: Path) -> Status:
         checkpoints=training.checkpoints,
         strategy=state.settings["strategy"],
         objective=state.settings["objective"] or "auto",
+        rectify=training.rectifier is not None,
+        bias=[{"round": number, **values} for number, values in state.measures.items()],
     )

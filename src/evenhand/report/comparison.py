@@ -4,12 +4,24 @@ from typing import Any
 
 import pandas as pd
 
-from evenhand.evaluation.curves import EARLY_ROUNDS, STOPPING_RULES, areas, chosen_rounds
+from evenhand.evaluation.curves import (
+    EARLY_ROUNDS,
+    OTHER_TEST,
+    STOPPING_RULES,
+    areas,
+    chosen_rounds,
+)
 from evenhand.evaluation.metrics import METRICS
-from evenhand.report.figures import COLOURS, acquisitions, learning_curves
+from evenhand.report.figures import COLOURS, acquisitions, latent_maps, learning_curves
+from evenhand.report.gains import with_intervals
 from evenhand.report.pages import page
 
 HEADLINES = ("accuracy", "worst_group_accuracy")
+MEASURES = {
+    "minority_labels": "Minority items labelled",
+    "bias": "Bias of the labelled items, in nats",
+    "shift": "Shift of their posterior, in nats",
+}
 MOST_SUBGROUPS = 30
 
 
@@ -27,9 +39,16 @@ def summary(results: pd.DataFrame) -> pd.DataFrame:
 
 
 def render(
-    results: pd.DataFrame, groups: pd.DataFrame, ceiling: pd.DataFrame, settings: dict[str, Any]
+    results: pd.DataFrame,
+    groups: pd.DataFrame,
+    ceiling: pd.DataFrame,
+    maps: pd.DataFrame,
+    settings: dict[str, Any],
 ) -> str:
-    """`ceiling` holds the results of training on every label, and may be empty."""
+    """`ceiling` holds the results of training on every label, and `maps` points in the plane.
+
+    Either may be empty.
+    """
     subgroups = (
         _last_round(groups)
         .fillna({"group": ""})
@@ -40,11 +59,13 @@ def render(
         METRICS[m]: learning_curves(results, m, ceiling[m].mean() if len(ceiling) else None)
         for m in HEADLINES
     }
+    others = {f"Accuracy on {name}": OTHER_TEST + name for name in settings["other_tests"]}
+    curves |= {title: learning_curves(results, column) for title, column in others.items()}
     curves["Balancedness of the labels"] = learning_curves(results, "balancedness")
-    if "minority_labels" in results:
-        curves["Minority items labelled"] = learning_curves(
-            results, "minority_labels", percent=False
-        )
+    for column, title in MEASURES.items():
+        if column in results:
+            curves[title] = learning_curves(results, column, percent=False)
+    scored = {METRICS[settings["metric"]]: settings["metric"]} | others
     table = summary(results)
     table.insert(0, "Objective", pd.Series(settings["objective"]))
     shares = _acquired_shares(results, groups)
@@ -55,6 +76,9 @@ def render(
         labels=int(results["labels"].max()),
         curves=curves,
         summary=table,
+        intervals={title: with_intervals(results, column) for title, column in scored.items()},
+        rectified="bias" in results,
+        maps=latent_maps(maps) if len(maps) else None,
         headline_areas=_headline_areas(results, settings),
         all_areas=_by_strategy(areas(results, METRICS), digits=2).rename(columns=METRICS),
         acquisitions=acquisitions(shares) if shares else None,

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 from functools import wraps
+from itertools import product
 from typing import Any, ParamSpec
 
 import matplotlib as mpl
@@ -17,6 +18,14 @@ COLOURS = [
     "#999933", "#000000",
 ]  # fmt: skip
 MARKERS = "osD^vPX"
+DASHES = {"": ":", "control": "--"}
+# The colour and size of each kind of point in a map, from the back to the front.
+POINTS = {
+    "never asked": ("#ecd9a6", 6),
+    "unlabelled": ("#c4c4c4", 6),
+    "labelled": ("#0072b2", 8),
+    "picked": ("#d55e00", 12),
+}
 STYLE: Any = {
     "font.size": 10,
     "axes.titlesize": 10,
@@ -57,18 +66,35 @@ def learning_curves(
 ) -> Figure:
     """A line for each strategy's mean over seeds, in a band of one standard deviation."""
     figure = Figure(figsize=(5.2, 3.9))
-    axes = figure.subplots()
+    axes, names = figure.subplots(), list(results["strategy"].unique())
+    # With more arms than colours, a strategy's forms share its colour and differ in their dashes.
+    families = list(dict.fromkeys(name.partition("+")[0] for name in names))
+    by_family = len(families) < len(names) > len(COLOURS)
+    figure.set_figheight(3.9 + 0.1 * max(0, len(names) - 8))
     for number, (name, runs) in enumerate(results.groupby("strategy", sort=False)):
+        if runs[metric].isna().all():
+            continue
         by_labels = runs.groupby("labels")[metric]
         mean, spread = by_labels.mean(), by_labels.std().fillna(0)
+        strategy, _, form = str(name).partition("+")
+        number = families.index(strategy) if by_family else number
         colour, marker = COLOURS[number % len(COLOURS)], MARKERS[number % len(MARKERS)]
         low, high = (
             (mean - spread).clip(lower=0),
             (mean + spread).clip(upper=1 if percent else None),
         )
-        axes.fill_between(mean.index, low, high, color=colour, alpha=0.12, linewidth=0)
+        alpha, dashes = (0.04, DASHES.get(form, "-")) if by_family else (0.12, "-")
+        axes.fill_between(mean.index, low, high, color=colour, alpha=alpha, linewidth=0)
         every = max(1, len(mean) // 12)
-        axes.plot(mean, color=colour, marker=marker, markersize=3.5, markevery=every, label=name)
+        axes.plot(
+            mean,
+            ls=dashes,
+            color=colour,
+            marker=marker,
+            markersize=3.5,
+            markevery=every,
+            label=name,
+        )
     if reference is not None:
         axes.axhline(reference, color="black", linestyle="--", linewidth=1, label="all labels")
     axes.set_xlabel("Labels")
@@ -77,7 +103,7 @@ def learning_curves(
     if percent:
         axes.yaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 3):g}%")
     axes.grid(axis="y")
-    longest = max(map(len, results["strategy"].unique()))
+    longest = max(map(len, names))
     legend_below(figure, axes, 4 if longest < 10 else 3 if longest < 17 else 2)
     return figure
 
@@ -102,4 +128,22 @@ def acquisitions(shares: dict[str, pd.DataFrame]) -> Figure:
     for axes in panels[len(shares) :]:
         axes.remove()
     legend_below(figure, panels[0], 5)
+    return figure
+
+
+@as_svg
+def latent_maps(points: pd.DataFrame) -> Figure:
+    """A row of panels for each strategy and a column for each round, from `kind`, `x` and `y`."""
+    names, rounds = list(points["strategy"].unique()), sorted(set(points["round"]))
+    figure = Figure(figsize=(10.8, 2.6 * len(names) + 0.4))
+    panels = figure.subplots(len(names), len(rounds), squeeze=False)
+    for (row, name), (column, number) in product(enumerate(names), enumerate(rounds)):
+        axes = panels[row, column]
+        own = points[(points["strategy"] == name) & (points["round"] == number)]
+        for kind, (colour, size) in POINTS.items():
+            if len(shown := own[own["kind"] == kind]):
+                axes.scatter(shown["x"], shown["y"], size, colour, linewidths=0, label=kind)
+        axes.set_title(f"{name}, round {number}")
+        axes.set_axis_off()
+    legend_below(figure, panels[0, 0], 4)
     return figure

@@ -9,7 +9,8 @@ from torch import Tensor
 from evenhand.devices import shared_tensor
 from evenhand.errors import EvenhandError, check_count
 from evenhand.selection.evidence import AXES, Evidence, Rows, Source
-from evenhand.selection.strategies import Request, find_strategy
+from evenhand.selection.strategies import find_strategy
+from evenhand.selection.strategy import Request
 
 # Wide enough for probabilities that were rounded to two decimals or held in half precision.
 SUM_TOLERANCE = 0.05
@@ -23,15 +24,17 @@ def select(
     embeddings: Any = None,
     trajectory: Any = None,
     samples: Any = None,
+    predicted_loss: Any = None,
+    dynamics: Any = None,
     labelled: Any = None,
     seed: int = 0,
 ) -> Rows:
     """Return the row positions of k distinct unlabelled items.
 
     Evidence is arrays, tensors or data frames over the whole pool: `probs` (items, classes),
-    `embeddings` (items, dimensions), `trajectory` (checkpoints, items, classes) and `samples`
-    (draws, items, classes). What the strategy does not need is ignored. `labelled` is row
-    positions or a boolean mask.
+    `embeddings` (items, dimensions), `trajectory` (checkpoints, items, classes), `samples`
+    (draws, items, classes), `predicted_loss` (items) and `dynamics` (items, classes). What the
+    strategy does not need is ignored. `labelled` is row positions or a boolean mask.
     """
     check_count("k", k)
     check_count("seed", seed, 0)
@@ -40,6 +43,8 @@ def select(
         "embeddings": embeddings,
         "trajectory": trajectory,
         "samples": samples,
+        "predicted_loss": predicted_loss,
+        "dynamics": dynamics,
     }
     given = {kind: values for kind, values in offered.items() if values is not None}
     chosen = find_strategy(strategy).given(given)
@@ -71,7 +76,7 @@ def _tensor(kind: str, values: Any) -> Tensor:
     if tensor.ndim != len(AXES[kind]):
         raise EvenhandError(f"{kind} must have shape {shape}, not {tuple(tensor.shape)}.")
     for axis, length in zip(AXES[kind], tensor.shape, strict=True):
-        least = 2 if axis in ("classes", "checkpoints") else 1
+        least = 2 if axis in ("classes", "checkpoints", "draws") else 1
         if length < least:
             raise EvenhandError(f"{kind} has shape {shape}, and needs {least} or more {axis}.")
     return tensor
@@ -86,9 +91,9 @@ def _floats(array: np.ndarray) -> Tensor:
 def _source(kind: str, tensor: Tensor) -> Source:
     """Probabilities are checked a chunk at a time as they are read, while they are in the cache."""
     precision = torch.promote_types(tensor.dtype, torch.float32)
-    if kind == "embeddings":
+    if "classes" not in AXES[kind]:
         if not all(bound.isfinite() for bound in (tensor.amin(), tensor.amax())):
-            raise EvenhandError("embeddings holds NaN or infinite values. Mend or drop those rows.")
+            raise EvenhandError(f"{kind} holds NaN or infinite values. Mend or drop those rows.")
         return lambda rows: tensor[rows].to(precision)
 
     def checked(rows: slice | Rows) -> Tensor:

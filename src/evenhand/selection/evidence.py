@@ -19,6 +19,8 @@ AXES = {
     "embeddings": ("items", "dimensions"),
     "trajectory": ("checkpoints", "items", "classes"),
     "samples": ("draws", "items", "classes"),
+    "predicted_loss": ("items",),
+    "dynamics": ("items", "classes"),
 }
 CHUNK_ROWS = 8192
 CHUNK_VALUES = 1 << 21

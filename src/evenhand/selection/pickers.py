@@ -1,6 +1,7 @@
 """Ways to turn scores or positions into a batch of k distinct items."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 
 from evenhand.devices import threads_for
 from evenhand.selection.evidence import CHUNK_VALUES, Rows
+
+LLOYD_STEPS = 30
 
 
 def top_k(scores: NDArray[np.floating], k: int, rng: np.random.Generator) -> Rows:
@@ -84,13 +87,39 @@ def gradient_seeds(probs: Tensor, features: Tensor, k: int, rng: np.random.Gener
     def distances(n: int) -> Tensor:
         return torch.addcmul(norms + norms[n], errors @ errors[n], features @ features[n], value=-2)
 
-    def draw(nearest: Tensor) -> int:
-        # Once only copies of the picks are left, all of them are equally likely.
-        weights = nearest.clamp(min=0) if nearest.max() > 0 else nearest.isfinite()
-        ends = weights.cpu().numpy().cumsum(dtype=np.float64)
-        return int(ends.searchsorted(rng.random() * ends[-1], side="right"))
+    far, draw = torch.full_like(norms, torch.inf), partial(_by_distance, rng)
+    return _one_by_one(int(norms.argmax()), far, distances, draw, k)
 
-    return _one_by_one(int(norms.argmax()), torch.full_like(norms, torch.inf), distances, draw, k)
+
+def cluster_centres(points: Tensor, k: int, rng: np.random.Generator) -> Rows:
+    """Run k-means from a k-means++ start, and take a different point nearest to each centre."""
+    points, _ = _centred(points, points[:0])
+    far, draw = points.new_full((len(points),), torch.inf), partial(_by_distance, rng)
+    first = int(rng.integers(len(points)))
+    centres = points[
+        _one_by_one(first, far, lambda n: (points - points[n]).square_().sum(1), draw, k)
+    ]
+    clusters = far.new_full(far.shape, -1, dtype=torch.long)
+    for _ in range(LLOYD_STEPS):
+        before, clusters = clusters, torch.cdist(points, centres).argmin(dim=1)
+        if torch.equal(before, clusters):
+            break
+        sizes = clusters.bincount(minlength=k)[:, None]
+        centres = (torch.zeros_like(centres).index_add_(0, clusters, points) / sizes).where(
+            sizes > 0, centres
+        )
+    picks: list[int] = []
+    for distances in torch.cdist(centres, points).cpu().numpy():
+        distances[picks] = np.inf
+        picks.append(int(distances.argmin()))
+    return np.array(picks, dtype=np.int64)
+
+
+def _by_distance(rng: np.random.Generator, nearest: Tensor) -> int:
+    """The draw of k-means++. Once only copies of the picks are left, all are equally likely."""
+    weights = nearest.clamp(min=0) if nearest.max() > 0 else nearest.isfinite()
+    ends = weights.cpu().numpy().cumsum(dtype=np.float64)
+    return int(ends.searchsorted(rng.random() * ends[-1], side="right"))
 
 
 def _one_by_one(

@@ -66,6 +66,20 @@ def mutual_information(members: Tensor) -> Tensor:
     return ensemble_entropy(members) - entropy(members).mean(dim=0)
 
 
+def mean_deviation(members: Tensor) -> Tensor:
+    """Mean-STD: the mean over classes of the members' standard deviation."""
+    return _variances(members).sqrt_().mean(dim=1)
+
+
+def largest_variance(members: Tensor) -> Tensor:
+    """CounterAL's variability: the variance of the class whose probability varied most."""
+    return _variances(members).amax(dim=1)
+
+
+def _variances(members: Tensor) -> Tensor:
+    return (members - members.mean(dim=0)).square_().mean(dim=0)
+
+
 def _log(probs: Tensor) -> Tensor:
     return probs.clamp(min=torch.finfo(probs.dtype).tiny).log()
 

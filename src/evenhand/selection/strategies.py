@@ -1,102 +1,37 @@
-"""The strategies. Each declares the evidence it needs, and never sees a model or a file."""
+"""The strategies, by name."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from evenhand.errors import EvenhandError, check_choice
+from evenhand.errors import check_choice
 from evenhand.selection import scores
-from evenhand.selection.evidence import AXES, Evidence, Rows
-from evenhand.selection.pickers import cover, gradient_seeds, k_centre, top_k
+from evenhand.selection.evidence import Rows
+from evenhand.selection.graph import graph_features
+from evenhand.selection.pickers import cluster_centres, cover, gradient_seeds, k_centre, top_k
 from evenhand.selection.screening import screened_disparity
+from evenhand.selection.strategy import RANDOM, Aid, Request, Strategy, at_random
 
 AUTO_RANDOM_SHARE = 0.25
 # Covering is quadratic, so it looks at a shortlist and places only so many of a batch.
 SHORTLIST, MOST_SPREAD = 2000, 500
+# Core-GCN and Noise Stability work on a random part of a larger pool, as their authors' code does.
+MOST_CANDIDATES = 10_000
+# CounterAL clusters 200 items for a batch of up to 16, and 400 for one of 32.
+LEAST_CLUSTERED, CLUSTERED_PER_PICK = 200, 12.5
 
 
-@dataclass(frozen=True)
-class Request:
-    """Pick `k` of the `candidates`. `taken` are the rows that are labelled or already picked."""
-
-    evidence: Evidence
-    candidates: Rows
-    taken: Rows
-    k: int
-    rng: np.random.Generator
-
-
-@dataclass(frozen=True)
-class Batch:
-    """Pool rows, and for each how it was drawn: `random`, or a strategy's name."""
-
-    rows: Rows
-    drawn: list[str]
-
-
-@dataclass(frozen=True)
-class Strategy:
-    """`stand_ins` serve, in order, when some of the evidence that it `needs` is not to be had.
-
-    `objective` and `rate_shape` say how it would have the model trained.
-    """
-
-    name: str
-    needs: tuple[str, ...]
-    pick: Callable[[Request], Rows]
-    random_share: float = 0.0
-    objective: str = "plain"
-    rate_shape: str | None = None
-    stand_ins: tuple["Strategy", ...] = ()
-
-    def given(self, kinds: Collection[str]) -> "Strategy":
-        """This strategy or a stand-in that can work from these kinds of evidence."""
-        for strategy in (self, *self.stand_ins):
-            if set(strategy.needs) <= set(kinds):
-                return strategy
-        missing = [f"{kind} ({', '.join(AXES[kind])})" for kind in self.needs if kind not in kinds]
-        raise EvenhandError(
-            f"The strategy {self.name!r} needs {' and '.join(missing)}. "
-            "Pass it, or choose another strategy."
-        )
-
-    @property
-    def cold_start(self) -> "Strategy":
-        """What to do while there is no model."""
-        return replace(self, stand_ins=(*self.stand_ins, RANDOM)).given(["embeddings"])
-
-    def draw(self, request: Request) -> Batch:
-        if not self.random_share:
-            return Batch(self.pick(request), [self.name] * request.k)
-        # The random share comes first, so that it is uniform over all the candidates. Rounding
-        # at random keeps the share right even for batches of one.
-        count = max(int(request.k > 1), int(request.k * self.random_share + request.rng.random()))
-        rows = _at_random(replace(request, k=count))
-        if count < request.k:
-            rest = replace(
-                request,
-                candidates=request.candidates[~np.isin(request.candidates, rows)],
-                taken=np.concatenate([request.taken, rows]),
-                k=request.k - count,
-            )
-            rows = np.concatenate([rows, self.pick(rest)])
-        # Shuffled, so that a batch left half done still holds its share.
-        order = request.rng.permutation(request.k)
-        return Batch(rows[order], [RANDOM.name if n < count else self.name for n in order])
-
-
-def _at_random(request: Request) -> Rows:
-    return request.rng.choice(request.candidates, request.k, replace=False)
-
-
-def _highest(name: str, kind: str, score: Callable[[Tensor], Tensor]) -> Strategy:
+def _highest(
+    name: str, kind: str, score: Callable[[Tensor], Tensor], aid: Aid | None = None
+) -> Strategy:
     def pick(request: Request) -> Rows:
         values = request.evidence.scores(kind, score, request.candidates)
         return request.candidates[top_k(values, request.k, request.rng)]
 
-    return Strategy(name, (kind,), pick)
+    return Strategy(name, (kind,), pick, aid=aid)
 
 
 def _restless(request: Request) -> Rows:
@@ -120,9 +55,44 @@ def _coreset(request: Request) -> Rows:
     return rows[k_centre(embeddings(rows), embeddings(request.taken), request.k, request.rng)]
 
 
+def _core_gcn(request: Request) -> Rows:
+    """CoreSet on features that a graph network learnt in telling labelled items from the rest."""
+    if not len(request.taken):
+        return _coreset(request)
+    embeddings, rows = request.evidence.sources["embeddings"], _some_candidates(request)
+    taken = request.rng.permutation(request.taken)[:MOST_CANDIDATES]
+    points, covered = graph_features(embeddings(rows), embeddings(taken), request.rng)
+    return rows[k_centre(points, covered, request.k, request.rng)]
+
+
+def _unstable(request: Request) -> Rows:
+    """Noise Stability: k-centre, from the origin, on how noise in the weights moves predictions."""
+    sources, rows = request.evidence.sources, _some_candidates(request)
+    probs = sources["probs"](rows)
+    moves = (sources["samples"](rows) - probs) / probs.norm(dim=1, keepdim=True)
+    points = moves.transpose(0, 1).flatten(1)
+    return rows[k_centre(points, torch.zeros_like(points[:1]), request.k, request.rng)]
+
+
+def _variable_and_spread(request: Request) -> Rows:
+    """CounterAL: cluster the items whose predictions varied most, and take one of each cluster."""
+    evidence, rows = request.evidence, request.candidates
+    size = min(len(rows), max(LEAST_CLUSTERED, int(CLUSTERED_PER_PICK * request.k)))
+    rows = rows[
+        top_k(evidence.scores("trajectory", scores.largest_variance, rows), size, request.rng)
+    ]
+    return rows[cluster_centres(evidence.sources["embeddings"](rows), request.k, request.rng)]
+
+
+def _some_candidates(request: Request) -> Rows:
+    """In random order, so that the seed breaks ties."""
+    size = min(len(request.candidates), max(MOST_CANDIDATES, 2 * request.k))
+    return at_random(replace(request, k=size))
+
+
 def _representative(request: Request) -> Rows:
     """Items that between them are most like the rest of the pool."""
-    shortlist = _at_random(replace(request, k=_shortlist_size(request)))
+    shortlist = at_random(replace(request, k=_shortlist_size(request)))
     return _spread(request, shortlist, np.ones(len(shortlist)))
 
 
@@ -147,7 +117,6 @@ def _spread(request: Request, shortlist: Rows, weights: np.ndarray) -> Rows:
     return np.concatenate([shortlist[picks], np.delete(shortlist, picks)])[: request.k]
 
 
-RANDOM = Strategy("random", (), _at_random)
 MARGIN = _highest("margin", "probs", scores.margin)
 DIAL = Strategy("dial", ("trajectory",), _restless)
 AUTO = Strategy(
@@ -178,6 +147,19 @@ STRATEGIES = {
         replace(DIAL, name="snapshot", rate_shape="cosine"),
         Strategy("badge", ("probs", "embeddings"), _badge),
         Strategy("coreset", ("embeddings",), _coreset),
+        _highest("bald", "samples", scores.mutual_information, "dropout"),
+        _highest("mean-std", "samples", scores.mean_deviation, "dropout"),
+        _highest("learning-loss", "predicted_loss", torch.positive, "loss-module"),
+        replace(
+            _highest("tidal", "dynamics", scores.entropy, "dynamics-module"),
+            # The module predicts the mean of the trajectory, so the real one serves as well.
+            stand_ins=(_highest("tidal", "trajectory", scores.ensemble_entropy),),
+        ),
+        Strategy("core-gcn", ("embeddings",), _core_gcn),
+        Strategy("noise-stability", ("probs", "samples"), _unstable, aid="weight-noise"),
+        Strategy(
+            "counteral", ("trajectory", "embeddings"), _variable_and_spread, aid="counterfactuals"
+        ),
     )
 }
 

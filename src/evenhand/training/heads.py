@@ -1,7 +1,6 @@
-"""The quick route: a linear head on cached embeddings."""
+"""The quick route: a head on cached embeddings."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,53 +8,72 @@ import torch
 from torch import Tensor
 
 from evenhand.data.cache import Embeddings
+from evenhand.devices import shared_tensor
 from evenhand.selection.evidence import Rows
 from evenhand.training.learner import Fit, Lesson
-from evenhand.training.networks import Head, Network, Scaler
-from evenhand.training.trainer import AddOn, Checkpoints
+from evenhand.training.networks import Network, Scaler, new_head
+from evenhand.training.trainer import AddOn, Schedule
 
-BATCH_SIZE = 2048
+BATCH_SIZE, VARIATIONAL_BATCH_SIZE = 2048, 128
 
 
 @dataclass(frozen=True)
 class HeadLearner:
+    """The scaling is fitted to the first `scaled_on` embeddings, by default all."""
+
     embeddings: Embeddings
     device: torch.device
+    scaled_on: int | None = None
 
     @cached_property
     def scaler(self) -> Scaler:
-        return Scaler.fit(self.embeddings).to(self.device)
+        return Scaler.fit(self.embeddings.subset(slice(self.scaled_on))).to(self.device)
 
     def features(self, rows: slice | Rows) -> Tensor:
         return self.scaler.features(self.embeddings[rows])
 
-    def fit(self, lesson: Lesson) -> Fit:
-        checkpoints = Checkpoints(lesson.training.checkpoints, deepcopy)
-        head = fit_head(self.features(lesson.rows), lesson, [checkpoints])
-        network, probs = Network(self.scaler, head), self.scaler.probs
+    def start(self, lesson: Lesson) -> Network:
+        head = new_head(len(self.scaler.mean), lesson.classes, lesson.training.rectifier)
+        return Network(self.scaler, head.to(self.device))
+
+    blank = start
+
+    def teach(self, network: Network, lesson: Lesson, add_ons: Sequence[AddOn]) -> None:
+        teach_head(network, self.features(lesson.rows), lesson, add_ons)
+
+    def evidence(self, network: Network, lesson: Lesson, earlier: Sequence[Network] = ()) -> Fit:
+        probs, heads = self.scaler.probs, [each.head for each in (*earlier, network)]
         return Fit(
             network=network,
             probs=network.probs,
+            features=lambda rows: shared_tensor(self.embeddings[rows]),
+            stages=lambda rows: [self.features(rows)],
             sources={
                 "embeddings": self.features,
-                "probs": lambda rows: probs([head], self.embeddings[rows])[0],
-                "trajectory": lambda rows: probs(checkpoints.networks, self.embeddings[rows]),
+                "probs": lambda rows: probs(heads[-1:], self.embeddings[rows])[0],
+                "trajectory": lambda rows: probs(heads, self.embeddings[rows]),
             },
         )
 
 
-def fit_head(features: Tensor, lesson: Lesson, add_ons: Sequence[AddOn] = ()) -> Head:
-    """Train a head on the labelled items' scaled features, for enough steps to converge."""
-    labels = len(features)
-    schedule = lesson.schedule(
-        steps=100 if labels <= BATCH_SIZE else max(300, 20 * labels // BATCH_SIZE),
-        batch_size=BATCH_SIZE,
-        rate=0.3,
-        decay=penalty(labels, lesson.classes_seen) / labels,
-    )
-    head = Head(features.shape[1], lesson.classes).to(features.device)
-    lesson.teach(head, features.__getitem__, schedule, add_ons)
-    return head
+def teach_head(
+    network: Network, features: Tensor, lesson: Lesson, add_ons: Sequence[AddOn] = ()
+) -> None:
+    """Train the head on the labelled items' scaled features."""
+    lesson.teach(network, lambda batch: [features[batch]], _schedule(lesson), add_ons)
+
+
+def _schedule(lesson: Lesson) -> Schedule:
+    labels = len(lesson.rows)
+    decay = penalty(labels, lesson.classes_seen) / labels
+    if lesson.training.rectifier:
+        steps = max(100, 10 * labels // VARIATIONAL_BATCH_SIZE)
+        return lesson.schedule(
+            steps=steps, batch_size=VARIATIONAL_BATCH_SIZE, rate=0.01, decay=decay
+        )
+    # Enough steps to converge.
+    steps = 100 if labels <= BATCH_SIZE else max(300, 20 * labels // BATCH_SIZE)
+    return lesson.schedule(steps=steps, batch_size=BATCH_SIZE, rate=0.3, decay=decay)
 
 
 def penalty(labels: int, classes: int) -> float:

@@ -11,14 +11,28 @@ from torch import Tensor
 
 from evenhand.devices import threads_for
 from evenhand.selection.evidence import Rows, Source
+from evenhand.selection.strategy import Aid
 from evenhand.training.networks import Network
 from evenhand.training.settings import Training
 from evenhand.training.trainer import AddOn, Schedule, train
+from evenhand.training.tuned import TunedNetwork
+
+Classifier = Network | TunedNetwork
+
+
+def carries_on(training: Training, aid: Aid | None) -> bool:
+    """Whether each round trains the last one's network further, and not a new one."""
+    return training.rectifier is not None or aid == "counterfactuals"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Lesson:
-    """The labelled rows, with their class numbers and weights, and how to train on them."""
+    """The labelled rows, with their class numbers and weights, and how to train on them.
+
+    `usable` marks the pool's rows that may serve as unlabelled data. Where some labelled items are
+    edits, `originals` gives each the position of its original, or else its own. `key` changes with
+    all that decides the trained weights.
+    """
 
     rows: Rows
     targets: Rows
@@ -26,7 +40,19 @@ class Lesson:
     classes: int
     training: Training
     seed: int
+    usable: NDArray[np.bool_]
+    originals: Rows | None = None
+    aid: Aid | None = None
     keep_checkpoints: bool = False
+    key: str = ""
+
+    @property
+    def carries_on(self) -> bool:
+        return carries_on(self.training, self.aid)
+
+    @property
+    def reads_stages(self) -> bool:
+        return self.aid in ("loss-module", "dynamics-module")
 
     @property
     def classes_seen(self) -> int:
@@ -47,18 +73,18 @@ class Lesson:
 
     def teach(
         self,
-        network: torch.nn.Module,
-        inputs: Callable[[slice | Rows], Any],
+        network: Classifier,
+        stages: Callable[[slice | Rows], list[Tensor]],
         schedule: Schedule,
         add_ons: Sequence[AddOn],
     ) -> None:
-        """`inputs` takes positions among the labelled rows."""
+        """`stages` takes positions among the labelled rows."""
         device = next(network.parameters()).device
         targets, weights = (torch.from_numpy(v).to(device) for v in (self.targets, self.weights))
         rng = np.random.default_rng(self.seed)
         size = sum(p.numel() for p in network.parameters() if p.requires_grad)
         with threads_for(min(len(targets), schedule.batch_size) * size):
-            train(network, inputs, targets, weights, schedule=schedule, rng=rng, add_ons=add_ons)
+            train(network, stages, targets, weights, schedule=schedule, rng=rng, add_ons=add_ons)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,18 +93,36 @@ class Fit:
 
     `network` sits on the encoder's features, and `tuned` holds the encoder's weights that changed.
     `probs` predicts for other items, given in the form in which the learner holds the pool.
+    For the pool's rows, `features` gives what `network` reads, and `stages` that once scaled, after
+    any features from earlier in the encoder. `measures` are the rectifier's `bias` and `shift`.
     """
 
     network: Network
     probs: Callable[[Any], NDArray[np.float32]]
+    features: Source
+    stages: Callable[[slice | Rows], list[Tensor]]
     sources: Mapping[str, Source]
     checkpoints: Sequence[Source] = ()
     tuned: Mapping[str, Tensor] = field(default_factory=dict)
+    measures: Mapping[str, float] = field(default_factory=dict)
 
 
 class Learner(Protocol):
+    """Its networks are of its own kind of `Classifier`."""
+
+    @property
+    def device(self) -> torch.device: ...
+
     def features(self, rows: slice | Rows) -> Tensor:
         """Embeddings from before any training."""
 
-    def fit(self, lesson: Lesson) -> Fit:
-        """Train from the same start every time, so that the result reflects these labels alone."""
+    def start(self, lesson: Lesson) -> Classifier:
+        """A network to teach."""
+
+    def blank(self, lesson: Lesson) -> Classifier:
+        """A network to load trained weights into."""
+
+    def teach(self, network: Any, lesson: Lesson, add_ons: Sequence[AddOn]) -> None: ...
+
+    def evidence(self, network: Any, lesson: Lesson, earlier: Sequence[Any] = ()) -> Fit:
+        """What a trained network, and its checkpoints from `for_inference`, say about the pool."""

@@ -21,18 +21,20 @@ from evenhand.data.encoders.base import Encoder, Spec, Vectors
 from evenhand.data.encoders.registry import embed, open_encoder
 from evenhand.data.names import unused
 from evenhand.data.reading import Dataset, read_data
-from evenhand.devices import resolve_device
+from evenhand.devices import resolve_device, seeded
 from evenhand.errors import EvenhandError, notice
 from evenhand.files import replacing
 from evenhand.progress import progress
-from evenhand.training.networks import Network
+from evenhand.training.networks import Head, Network
+from evenhand.training.settings import Rectifier
 from evenhand.training.weights import Weights, read_weights, write_weights
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# A model is written in the oldest format that can hold it: 2 is for fine-tuned encoders.
-FORMAT = 2
+# A model is written in the oldest format that can hold it: 2 is for fine-tuned encoders, and 3 for
+# rectified heads.
+FORMAT = 3
 DESCRIPTION, WEIGHTS = "evenhand-model.json", "evenhand-weights.safetensors"
 
 
@@ -63,7 +65,7 @@ class Model:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         description = {
-            "format": FORMAT if self.tuned else 1,
+            "format": _format(self.network, self.tuned),
             "classes": self.classes,
             "columns": asdict(self.columns),
             "encoder": self.spec,
@@ -141,6 +143,10 @@ class Model:
         return dict(zip(names, zip(*data, strict=True), strict=True))
 
 
+def _format(network: Network, tuned: Weights) -> int:
+    return (2 if tuned else 1) if isinstance(network.head, Head) else 3
+
+
 def load_model(folder: str | os.PathLike[str], *, device: str | None = None) -> Model:
     """Open a model that `evenhand export --model` wrote."""
     remedy = "Write one with `evenhand export PROJECT --model DIR`."
@@ -150,10 +156,16 @@ def load_model(folder: str | os.PathLike[str], *, device: str | None = None) -> 
             raise EvenhandError(
                 f"{folder} is in model format {description['format']}. Upgrade evenhand."
             )
-        network = Network.blank(description["encoder"]["dimensions"], len(description["classes"]))
         top, tuned = read_weights(Path(folder, WEIGHTS))
+        prior = top.get("head.prior_mean")
+        with seeded(0, torch.device("cpu")):
+            network = Network.blank(
+                description["encoder"]["dimensions"],
+                len(description["classes"]),
+                None if prior is None else Rectifier(latent=len(prior)),
+            )
         network.load_state_dict(top)
-        if bool(tuned) != (description["format"] == 2):
+        if _format(network, tuned) != description["format"]:
             raise KeyError(WEIGHTS)
     except (
         OSError,

@@ -1,6 +1,7 @@
 """The classifier that sits on an encoder's features."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 
 import numpy as np
 import torch
@@ -11,6 +12,8 @@ from evenhand.data.cache import Embeddings
 from evenhand.data.encoders.base import Vectors
 from evenhand.devices import shared_tensor
 from evenhand.selection.evidence import CHUNK_ROWS
+from evenhand.training.settings import Rectifier
+from evenhand.training.variational import VariationalHead
 
 SCALING_SAMPLE = 4096
 
@@ -25,6 +28,24 @@ class Head(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return nn.functional.linear(features, self.weight, self.bias)
+
+    def in_training(self, features: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The logits, and any term that the head adds to the loss."""
+        return self.forward(features), None
+
+    @property
+    def first_weight(self) -> Tensor:
+        """That which the features meet first."""
+        return self.weight
+
+
+AnyHead = Head | VariationalHead
+
+
+def new_head(dimensions: int, classes: int, rectifier: Rectifier | None) -> AnyHead:
+    return (
+        VariationalHead(dimensions, classes, rectifier) if rectifier else Head(dimensions, classes)
+    )
 
 
 class Scaler(nn.Module):
@@ -56,32 +77,44 @@ class Scaler(nn.Module):
     def forward(self, embeddings: Tensor) -> Tensor:
         return (embeddings - self.mean).div_(self.scale)
 
-    def features(self, embeddings: Vectors) -> Tensor:
+    def features(self, embeddings: Vectors | Tensor) -> Tensor:
         return self.forward(self._tensor(embeddings))
 
     @torch.no_grad()
-    def probs(self, heads: Sequence[Head], embeddings: Vectors) -> Tensor:
-        """(heads, items, classes). With the scaling folded into the weights, one product serves."""
-        weights = torch.cat([head.weight for head in heads]) / self.scale
-        biases = torch.cat([head.bias for head in heads]) - weights @ self.mean
+    def probs(self, heads: Sequence[AnyHead], embeddings: Vectors | Tensor) -> Tensor:
+        """(heads, items, classes). For linear heads, with the scaling folded in, one product."""
+        linear = [head for head in heads if isinstance(head, Head)]
+        if not linear:
+            features = self.features(embeddings)
+            return torch.stack([head(features).softmax(dim=1) for head in heads])
+        weights = torch.cat([head.weight for head in linear]) / self.scale
+        biases = torch.cat([head.bias for head in linear]) - weights @ self.mean
         # Items go last, so that the softmax runs over whole vectors however few the classes.
         logits = torch.addmm(biases[:, None], weights, self._tensor(embeddings).T)
         return logits.view(len(heads), -1, len(embeddings)).softmax(dim=1).transpose(1, 2)
 
-    def _tensor(self, embeddings: Vectors) -> Tensor:
-        return shared_tensor(embeddings).to(self.mean.device)
+    def _tensor(self, embeddings: Vectors | Tensor) -> Tensor:
+        values = embeddings if isinstance(embeddings, Tensor) else shared_tensor(embeddings)
+        return values.to(self.mean.device)
 
 
 class Network(nn.Module):
     """A head on rescaled embeddings."""
 
-    def __init__(self, encoder: Scaler, head: Head) -> None:
+    def __init__(self, encoder: Scaler, head: AnyHead) -> None:
         super().__init__()
         self.encoder, self.head = encoder, head
 
     @classmethod
-    def blank(cls, dimensions: int, classes: int) -> "Network":
-        return cls(Scaler(torch.zeros(dimensions), torch.ones(())), Head(dimensions, classes))
+    def blank(cls, dimensions: int, classes: int, rectifier: Rectifier | None = None) -> "Network":
+        scaler = Scaler(torch.zeros(dimensions), torch.ones(()))
+        return cls(scaler, new_head(dimensions, classes, rectifier))
+
+    def for_inference(self) -> "Network":
+        return Network(self.encoder, deepcopy(self.head))
+
+    def trained_weights(self) -> dict[str, Tensor]:
+        return {name: values.clone() for name, values in self.state_dict().items()}
 
     def forward(self, embeddings: Tensor) -> Tensor:
         return self.head.forward(self.encoder.forward(embeddings))

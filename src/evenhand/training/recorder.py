@@ -1,21 +1,25 @@
 """`Recorder`: evidence from a model that the user's own loop trains."""
 
 import random
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from evenhand.devices import full_precision, seeded
 from evenhand.errors import EvenhandError, check_count
 from evenhand.selection.arrays import select
 from evenhand.selection.evidence import Rows
 from evenhand.selection.strategies import find_strategy
+from evenhand.training.sampling import DROPOUT_DRAWS, NOISE_DRAWS, weight_noise
 from evenhand.training.settings import CHECKPOINTS
 from evenhand.training.trainer import checkpoint_due
 from evenhand.training.user_pool import UserPool, call_model, moved
+
+_DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)
 
 
 class Recorder:
@@ -73,18 +77,28 @@ class Recorder:
 
     def select(self, strategy: str, k: int, *, labelled: Any = None, seed: int = 0) -> Rows:
         """The pool's positions of k distinct unlabelled items, as from `evenhand.select`."""
-        needs = find_strategy(strategy).needs
+        chosen = find_strategy(strategy)
+        check_count("seed", seed, 0)
+        if chosen.aid == "loss-module":
+            raise EvenhandError(
+                f"{strategy!r} needs a module trained inside your loop. Pass its outputs to "
+                "evenhand.select as predicted_loss, or choose another strategy."
+            )
+        needs = chosen.given(["probs", "embeddings", "trajectory", "samples"]).needs
+        # With no other evidence, these give the pool's size.
+        evidence = {"embeddings": torch.zeros(len(self._pool), 1)}
         if "trajectory" in needs:
             if len(self._recorded) < 2:
                 raise EvenhandError(
                     f"{strategy!r} needs two checkpoints or more, and {len(self._recorded)} were "
                     "recorded. Call step() after every update, and check steps=."
                 )
-            evidence = {"trajectory": self.trajectory}
-        elif needs:
-            evidence = self._observe(embeddings="embeddings" in needs)
-        else:
-            evidence = {"embeddings": torch.empty(len(self._pool), 1)}  # It gives the pool's size.
+            evidence["trajectory"] = self.trajectory
+        with full_precision() if chosen.aid == "weight-noise" else nullcontext():
+            if "probs" in needs or "embeddings" in needs:
+                evidence |= self._observe(embeddings="embeddings" in needs)
+            if "samples" in needs:
+                evidence["samples"] = self._samples(chosen.aid == "weight-noise", seed)
         rows = select(strategy, k, labelled=labelled, seed=seed, **evidence)
         self._selected = True
         return rows
@@ -113,10 +127,36 @@ class Recorder:
         if self._selected:
             self.reset()
 
-    def _observe(self, *, embeddings: bool) -> dict[str, Tensor]:
+    def _samples(self, noisy: bool, seed: int) -> Tensor:
+        """Predictions with noise in the weights, or with the model's own dropout layers on."""
+        layers = [] if noisy else [m for m in self.model.modules() if _drops_out(m)]
+        if not (noisy or layers):
+            raise EvenhandError(
+                "This strategy samples the model's dropout layers, and it has none. Add one, or "
+                "choose another strategy."
+            )
+        draws = []
+        for draw in np.random.default_rng(seed).integers(
+            2**31, size=NOISE_DRAWS if noisy else DROPOUT_DRAWS
+        ):
+            with (
+                seeded(int(draw), self._device),
+                weight_noise(self.model) if noisy else nullcontext(),
+            ):
+                draws.append(self._observe(embeddings=False, active=layers)["probs"])
+        return torch.stack(draws)
+
+    @property
+    def _device(self) -> torch.device:
+        return next(self.model.parameters(), torch.empty(0)).device
+
+    def _observe(self, *, embeddings: bool, active: Sequence[nn.Module] = ()) -> dict[str, Tensor]:
+        """`active` modules stay in training mode."""
         parts: dict[str, list[Tensor]] = {"probs": []} | ({"embeddings": []} if embeddings else {})
-        device = next(self.model.parameters(), torch.empty(0)).device
+        device = self._device
         with self._undisturbed(), self._watching_head(embeddings) as entered, torch.no_grad():
+            for module in active:
+                module.train()
             for batch in self._pool:
                 parts["probs"].append(_probs(self._forward(self.model, moved(batch, device))))
                 if embeddings:
@@ -160,6 +200,10 @@ class Recorder:
             for module in (linear if self._head is None else [self._head]) if wanted else []:
                 hooks.enter_context(module.register_forward_pre_hook(note))
             yield entered
+
+
+def _drops_out(module: nn.Module) -> bool:
+    return isinstance(module, _DROPOUTS) and module.p > 0
 
 
 def _probs(output: Any) -> Tensor:

@@ -1,29 +1,48 @@
 """One round: fit, gather evidence, select. Projects and simulations both run this."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from hashlib import sha256
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenhand.selection.evidence import Evidence, Rows
-from evenhand.selection.strategies import Batch, Request, Strategy
-from evenhand.training.learner import Fit, Learner, Lesson
+from evenhand.selection.strategy import Batch, Request, Strategy
+from evenhand.training.fitting import fit
+from evenhand.training.learner import Fit, Learner, Lesson, carries_on
 from evenhand.training.objectives import sample_weights
 from evenhand.training.settings import Training
+from evenhand.training.weights import MemoryStore, Store
 
-UNLABELLED = -1
+UNLABELLED = NO_ROW = -1
+# Far enough apart that no two runs share the seed of a round.
+SEEDS_APART = 1_000_003
 
 
 @dataclass(frozen=True)
 class Pool:
-    """All that a round may know of the items. `askable` is false for empty ones, among others."""
+    """All that a round may know of the items. `askable` is false for empty ones, among others.
+
+    `edit_of` gives each counterfactual edit the row of its original, and any other item `NO_ROW`.
+    """
 
     learner: Learner
     fingerprints: NDArray[np.int64]
     askable: NDArray[np.bool_]
     group_names: Callable[[], np.ndarray] | None
+    edit_of: Rows | None = None
+    store: Store = field(default_factory=MemoryStore)
+
+    @cached_property
+    def usable(self) -> NDArray[np.bool_]:
+        """What may serve as unlabelled data. Edits may not: they come only with labels."""
+        return np.ones_like(self.askable) if self.edit_of is None else self.edit_of == NO_ROW
+
+    @cached_property
+    def digest(self) -> bytes:
+        return sha256(self.fingerprints.tobytes() + self.usable.tobytes()).digest()
 
     @cached_property
     def groups(self) -> NDArray[np.int64] | None:
@@ -42,7 +61,10 @@ class Pool:
 
 @dataclass(frozen=True, kw_only=True)
 class Round:
-    """`labels` holds each row's class number, or `UNLABELLED`. It trains only if it must."""
+    """`labels` holds each row's class number, or `UNLABELLED`. It trains only if it must.
+
+    `given_in` holds the round in which each label came, for the methods that carry state.
+    """
 
     pool: Pool
     labels: NDArray[np.int64]
@@ -51,6 +73,7 @@ class Round:
     objective: str | None
     training: Training
     seed: int
+    given_in: NDArray[np.int64] | None = None
 
     @cached_property
     def labelled(self) -> Rows:
@@ -66,9 +89,9 @@ class Round:
         """The strategy, or what stands in for it while there is no model."""
         return self.strategy if self.can_learn else self.strategy.cold_start
 
-    def ask(self, k: int, candidates: Rows) -> Batch:
+    def ask(self, k: int, candidates: Rows, seed: int | None = None) -> Batch:
         """The next k of the candidates. The same labels and seed give the same batch."""
-        rng = np.random.default_rng([self.seed, len(self.labelled)])
+        rng = np.random.default_rng([self.seed if seed is None else seed, len(self.labelled)])
         return self.selector.draw(Request(self.evidence(), candidates, self.labelled, k, rng))
 
     def evidence(self) -> Evidence:
@@ -78,14 +101,42 @@ class Round:
 
     @cached_property
     def fit(self) -> Fit:
-        return self.pool.learner.fit(self.lesson)
+        return fit(self.pool.learner, self.lessons(), self.pool.store)
 
-    @property
-    def lesson(self) -> Lesson:
-        rows, strategy = self.labelled, self.strategy
+    def model(self) -> Fit:
+        """The same fit, without the checkpoints that only selection needs."""
+        *earlier, last = self.lessons()
+        lessons = [*earlier, replace(last, keep_checkpoints=False)]
+        return fit(self.pool.learner, lessons, self.pool.store)
+
+    def lessons(self) -> list[Lesson]:
+        """Today's labels and, for a method that carries on, first those of each earlier round."""
+        stages, key = [self.labelled], b""
+        if carries_on(self.training, self.strategy.aid):
+            key = self.pool.digest
+            if self.given_in is not None:
+                rounds = self.given_in[self.labelled]
+                earlier = (self.labelled[rounds <= number] for number in np.unique(rounds)[:-1])
+                stages[:0] = (rows for rows in earlier if np.ptp(self.labels[rows]))
+        lessons = []
+        for number, rows in enumerate(stages):
+            lesson = self._lesson(rows, self.seed + SEEDS_APART * number)
+            settings = repr((lesson.training, lesson.aid, lesson.classes, lesson.seed)).encode()
+            arrays = (
+                self.pool.fingerprints[rows],
+                lesson.targets,
+                lesson.weights,
+                lesson.originals,
+            )
+            values = b"".join(array.tobytes() for array in arrays if array is not None)
+            key = sha256(key + settings + values).digest()
+            lessons.append(replace(lesson, key=key.hex()))
+        return lessons
+
+    def _lesson(self, rows: Rows, seed: int) -> Lesson:
+        strategy, targets = self.strategy, self.labels[rows]
         objective = self.objective or strategy.objective
         groups = self.pool.groups if objective == "group-balanced" else None
-        targets = self.labels[rows]
         return Lesson(
             rows=rows,
             targets=targets,
@@ -94,6 +145,17 @@ class Round:
             training=replace(
                 self.training, rate_shape=strategy.rate_shape or self.training.rate_shape
             ),
-            seed=self.seed,
-            keep_checkpoints="trajectory" in strategy.needs,
+            seed=seed,
+            usable=self.pool.usable,
+            originals=self._originals(rows),
+            aid=strategy.aid,
+            keep_checkpoints="trajectory" in strategy.needs and strategy.aid is None,
         )
+
+    def _originals(self, rows: Rows) -> Rows | None:
+        if self.pool.edit_of is None:
+            return None
+        originals = self.pool.edit_of[rows]
+        paired = np.isin(originals, rows)
+        positions = np.where(paired, rows.searchsorted(originals), np.arange(len(rows)))
+        return positions if paired.any() else None

@@ -1,19 +1,20 @@
 """The one training loop. It names no strategy: what a strategy needs arrives as an add-on."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
-from torch.optim.sgd import sgd
 
 from evenhand.errors import EvenhandError
+from evenhand.optimisers import optimiser
 from evenhand.progress import progress
 from evenhand.selection.evidence import Rows
+
+MODULE_RATE = 3e-3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +42,34 @@ class Schedule:
         return self.learning_rate * shares[self.rate_shape]
 
 
-class AddOn(Protocol):
+class Pass(NamedTuple):
+    """One step's batch on its way through the network. `done` is the share of training behind."""
+
+    positions: slice | Rows
+    stages: list[Tensor]
+    logits: Tensor
+    losses: Tensor
+    done: float
+
+
+class AddOn:
+    """Takes part in training at whichever of these points it overrides.
+
+    `module` is a network of its own, trained alongside by Adam at `MODULE_RATE`.
+    """
+
+    module: nn.Module | None = None
+
+    def batch(self, positions: slice | Rows) -> slice | Rows:
+        return positions
+
+    def features(self, features: Tensor, step: int) -> Tensor:
+        """What the head is to see of the batch's features."""
+        return features
+
+    def loss(self, seen: Pass) -> Tensor | float:
+        return 0.0
+
     def after_step(self, network: Any, step: int, steps: int) -> None:
         """Called after each update; `step` runs from 1 to `steps`."""
 
@@ -51,7 +79,7 @@ def checkpoint_due(step: int, steps: int, count: int) -> bool:
     return step * count // steps > (step - 1) * count // steps
 
 
-class Checkpoints:
+class Checkpoints(AddOn):
     """Keeps what `copy` makes of the network at each of `count` checkpoints."""
 
     def __init__(self, count: int, copy: Callable[[Any], Any]) -> None:
@@ -63,10 +91,9 @@ class Checkpoints:
             self.networks.append(self._copy(network))
 
 
-@torch.enable_grad()
 def train(
-    network: nn.Module,
-    inputs: Callable[[slice | Rows], Any],
+    network: Any,
+    stages: Callable[[slice | Rows], list[Tensor]],
     targets: Tensor,
     weights: Tensor,
     *,
@@ -74,57 +101,60 @@ def train(
     rng: np.random.Generator,
     add_ons: Sequence[AddOn] = (),
 ) -> None:
-    """Fit `network` in place by weighted cross-entropy, and leave it in evaluation mode."""
-    parameters: list[Tensor] = [p for p in network.parameters() if p.requires_grad]
-    update = (_adam if schedule.optimiser == "adam" else _sgd)(parameters, schedule.momentum)
+    """Fit `network` in place by weighted cross-entropy, and leave it in evaluation mode.
+
+    `stages` gives a batch's features at one or more depths. The last are for `network.head`.
+    """
+
+    def loss(positions: slice | Rows, step: int) -> Tensor:
+        for add_on in add_ons:
+            positions = add_on.batch(positions)
+        features = (found := stages(positions))[-1]
+        for add_on in add_ons:
+            features = add_on.features(features, step)
+        logits, penalty = network.head.in_training(features)
+        losses = nn.functional.cross_entropy(logits, targets[positions], reduction="none")
+        seen = Pass(positions, found, logits, losses, step / schedule.steps)
+        terms = (penalty, *(add_on.loss(seen) for add_on in add_ons))
+        return sum(filter(torch.is_tensor, terms), (losses * weights[positions]).mean())
+
+    own = [p for p in network.parameters() if p.requires_grad]
+    extra: list[Tensor] = [p for a in add_ons if a.module for p in a.module.parameters()]
     network.train()
+    for step in descend(own, loss, len(targets), schedule=schedule, rng=rng, extra=extra):
+        for add_on in add_ons:
+            add_on.after_step(network, step, schedule.steps)
+    network.eval()
+
+
+@torch.enable_grad()
+def descend(
+    parameters: list[Tensor],
+    loss: Callable[[slice | Rows, int], Tensor],
+    count: int,
+    *,
+    schedule: Schedule,
+    rng: np.random.Generator,
+    extra: Sequence[Tensor] = (),
+) -> Iterator[int]:
+    """Lower the loss on random batches of `count` items, yielding the number of each step made."""
+    decay, every = schedule.weight_decay, [*parameters, *extra]
+    update = optimiser(schedule.optimiser, parameters, decay=decay, momentum=schedule.momentum)
+    update_extra = optimiser("adam", list(extra), decay=0)
     with progress("Training", schedule.steps) as advance:
         for step in range(schedule.steps):
-            batch = _batch(len(targets), schedule.batch_size, rng)
-            losses = nn.functional.cross_entropy(
-                network(inputs(batch)), targets[batch], reduction="none"
-            )
-            loss = (losses * weights[batch]).mean()
-            gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
-            with torch.no_grad():
-                update(_decayed(parameters, gradients, schedule.weight_decay), schedule.rate(step))
-            for add_on in add_ons:
-                add_on.after_step(network, step + 1, schedule.steps)
+            value = loss(_batch(count, schedule.batch_size, rng), step)
+            gradients = torch.autograd.grad(value, every, materialize_grads=True)
+            rate = schedule.rate(step)
+            update(gradients[: len(parameters)], rate)
+            if extra:
+                share = rate / schedule.learning_rate
+                update_extra(gradients[len(parameters) :], MODULE_RATE * share)
+            yield step + 1
             advance(1)
-    network.eval()
-    if not (loss.isfinite() and all(p.sum().isfinite() for p in parameters)):
+    if not (value.isfinite() and all(p.sum().isfinite() for p in every)):
         raise EvenhandError("Training diverged. Give a lower --learning-rate.")
 
 
 def _batch(count: int, size: int, rng: np.random.Generator) -> slice | Rows:
     return slice(None) if count <= size else rng.choice(count, size, replace=False)
-
-
-def _decayed(parameters: list[Tensor], gradients: Sequence[Tensor], decay: float) -> list[Tensor]:
-    """The gradients with the penalty's, which spares biases and the scales of normalisation."""
-    result = []
-    for parameter, gradient in zip(parameters, gradients, strict=True):
-        # Fused updates pair values by their place in memory, and autograd may lay them out anew.
-        if gradient.stride() != parameter.stride():
-            gradient = torch.empty_like(parameter).copy_(gradient)
-        penalised = decay and parameter.ndim > 1
-        result.append(gradient.add(parameter, alpha=decay) if penalised else gradient)
-    return result
-
-
-# The optimisers' functional forms: their classes import PyTorch's compiler, which takes a second.
-def _adam(parameters: list[Tensor], momentum: float) -> Callable[[list[Tensor], float], None]:
-    means, squares = ([torch.zeros_like(p) for p in parameters] for _ in range(2))
-    counts = [torch.zeros((), device=p.device) for p in parameters]
-    return lambda gradients, rate: adam(
-        parameters, gradients, means, squares, [], counts, lr=rate, beta1=momentum, beta2=0.999,
-        eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False, fused=True,
-    )  # fmt: skip
-
-
-def _sgd(parameters: list[Tensor], momentum: float) -> Callable[[list[Tensor], float], None]:
-    velocities: list[Tensor | None] = [None] * len(parameters)
-    return lambda gradients, rate: sgd(
-        parameters, gradients, velocities, lr=rate, momentum=momentum, dampening=0.0,
-        weight_decay=0.0, nesterov=False, maximize=False, fused=True,
-    )  # fmt: skip

@@ -3,6 +3,7 @@
 from copy import deepcopy
 from typing import Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
@@ -11,7 +12,7 @@ from evenhand.data.encoders.backbone import Backbone
 from evenhand.data.inputs import Inputs, Padded
 from evenhand.devices import mixed_precision
 from evenhand.progress import progress
-from evenhand.training.networks import Network
+from evenhand.training.networks import AnyHead, Network
 from evenhand.training.winograd import with_winograd
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -29,6 +30,23 @@ class TunedNetwork(nn.Module):
     def forward(self, sides: list[Padded]) -> Tensor:
         logits: Tensor = self.top(_features(self.backbone, sides))
         return logits
+
+    @property
+    def head(self) -> AnyHead:
+        return self.top.head
+
+    def stages(self, sides: list[Padded], *, inner: bool) -> list[Tensor]:
+        """What enters the head, after the backbone's inner features if those are wanted."""
+        with mixed_precision(sides[0].values.device):
+            *earlier, last = self.backbone.stages(sides) if inner else [self.backbone(sides)]
+        return [*(stage.float() for stage in earlier), self.top.encoder(last.float())]
+
+    @torch.no_grad()
+    def stages_of(self, inputs: Inputs) -> list[Tensor]:
+        batches = list(inputs.by_length(self.backbone.positions))
+        parts = [self.stages(inputs[rows], inner=True) for rows in batches]
+        order = np.argsort(np.concatenate(batches))
+        return [torch.cat(stage)[order] for stage in zip(*parts, strict=True)]
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -59,6 +77,11 @@ class TunedNetwork(nn.Module):
 
     def probs(self, inputs: Inputs) -> Tensor:
         return self.probs_of(features_of(self.backbone, inputs))
+
+    def trained_weights(self) -> dict[str, Tensor]:
+        """The part of `state_dict` that training can change."""
+        parts = {"top": self.top.trained_weights(), "backbone": self.changed_weights()}
+        return {f"{p}.{name}": values for p, part in parts.items() for name, values in part.items()}
 
     def changed_weights(self) -> dict[str, Tensor]:
         """The backbone's trained parameters, and the statistics that go with them."""

@@ -9,17 +9,15 @@ from torch import Tensor, nn
 
 from evenhand.data.encoders.backbone import Backbone
 from evenhand.data.encoders.text import TextBackbone
-from evenhand.data.inputs import Inputs, Padded
-from evenhand.devices import seeded
+from evenhand.data.inputs import Inputs
 from evenhand.selection.evidence import Rows, Source
 from evenhand.training.augmentation import shift_and_mirror
-from evenhand.training.heads import fit_head
+from evenhand.training.heads import teach_head
 from evenhand.training.learner import Fit, Lesson
 from evenhand.training.networks import Network, Scaler
 from evenhand.training.settings import Training
-from evenhand.training.trainer import AddOn, Checkpoints, Schedule
+from evenhand.training.trainer import AddOn, Schedule
 from evenhand.training.tuned import TunedNetwork, features_of, trainable_copy
-from evenhand.training.weights import WeightStore
 
 # A smaller network passes over the pool so quickly that DIAL need drop nothing.
 COSTLY_PARAMETERS = 1_000_000
@@ -27,41 +25,52 @@ COSTLY_PARAMETERS = 1_000_000
 
 @dataclass(frozen=True)
 class Tuner:
-    """`backbone` is never changed. A `store` saves training twice on the same labels."""
+    """`backbone` is never changed."""
 
     backbone: Backbone
     inputs: Inputs
-    store: WeightStore | None = None
+
+    @property
+    def device(self) -> torch.device:
+        return self.inputs.device
 
     def features(self, rows: slice | Rows) -> Tensor:
         return features_of(self.backbone, self.inputs.subset(rows))
 
-    def fit(self, lesson: Lesson) -> Fit:
-        checkpoints = Checkpoints(lesson.training.checkpoints, TunedNetwork.for_inference)
-        network = self._recalled(lesson)
-        if network is None:
-            network = self.trained(lesson, [checkpoints] if lesson.keep_checkpoints else [])
-            if self.store:
-                self.store.save(lesson, network.top.state_dict(), network.changed_weights())
-        return self.evidence(network, checkpoints.networks[:-1], screen=lesson.training.screen)
+    def blank(self, lesson: Lesson) -> TunedNetwork:
+        top = Network.blank(self.backbone.dimensions, lesson.classes, lesson.training.rectifier)
+        backbone, probed = trainable_copy(self.backbone), self._probes(lesson)
+        return TunedNetwork(backbone, top.to(self.device), fixed_statistics=probed)
 
-    def trained(self, lesson: Lesson, add_ons: Sequence[AddOn]) -> TunedNetwork:
-        inputs = self.inputs.subset(lesson.rows)
-
-        def batch(positions: slice | Rows) -> list[Padded]:
-            sides = inputs[positions]
-            return list(map(shift_and_mirror, sides)) if lesson.training.augment else sides
-
-        with seeded(lesson.seed, inputs.device):
-            network = self._start(lesson, inputs)
-            if lesson.classes_seen > 1:
-                lesson.teach(network, batch, self._schedule(lesson), add_ons)
+    def start(self, lesson: Lesson) -> TunedNetwork:
+        """Under a random head, the first steps would spoil pretrained features: fit it first."""
+        network = self.blank(lesson)
+        backbone, top = network.backbone, network.top
+        backbone.restart()
+        if self._probes(lesson):
+            features = features_of(backbone, self.inputs.subset(lesson.rows))
+            top.encoder = Scaler.fit(features.cpu().numpy()).to(self.device)
+            defaults = Training(rectifier=lesson.training.rectifier)
+            teach_head(top, top.encoder(features), replace(lesson, training=defaults))
+        elif not lesson.training.rectifier:
+            top.head.load_state_dict(nn.Linear(backbone.dimensions, lesson.classes).state_dict())
         return network.eval()
 
+    def teach(self, network: TunedNetwork, lesson: Lesson, add_ons: Sequence[AddOn]) -> None:
+        inputs = self.inputs.subset(lesson.rows)
+
+        def stages(positions: slice | Rows) -> list[Tensor]:
+            sides = inputs[positions]
+            if lesson.training.augment:
+                sides = list(map(shift_and_mirror, sides))
+            return network.stages(sides, inner=lesson.reads_stages)
+
+        if lesson.classes_seen > 1:
+            lesson.teach(network, stages, self._schedule(lesson), add_ons)
+
     def evidence(
-        self, network: TunedNetwork, earlier: Sequence[TunedNetwork], *, screen: bool
+        self, network: TunedNetwork, lesson: Lesson, earlier: Sequence[TunedNetwork] = ()
     ) -> Fit:
-        """What a trained network, and the checkpoints before it, say about the pool."""
         last = network.for_inference()
         features = _Features(last.backbone, self.inputs)
 
@@ -74,27 +83,18 @@ class Tuner:
             network=network.top,
             tuned=network.changed_weights(),
             probs=lambda inputs: last.probs(inputs).cpu().numpy(),
+            features=features,
+            stages=lambda rows: last.stages_of(self.inputs.subset(rows)),
             sources={
                 "embeddings": features,
                 "probs": path[-1],
                 "trajectory": lambda rows: torch.stack([probs(rows) for probs in path]),
             },
-            checkpoints=path if screen and costly else (),
+            checkpoints=path if lesson.training.screen and costly else (),
         )
 
-    def _start(self, lesson: Lesson, inputs: Inputs) -> TunedNetwork:
-        """Under a random head, the first steps would spoil pretrained features: fit it first."""
-        backbone = trainable_copy(self.backbone)
-        backbone.restart()
-        probing = (backbone.pretrained and lesson.training.probe) or lesson.classes_seen < 2
-        if probing:
-            features = features_of(backbone, inputs)
-            scaler = Scaler.fit(features.cpu().numpy()).to(inputs.device)
-            top = Network(scaler, fit_head(scaler(features), replace(lesson, training=Training())))
-        else:
-            top = Network.blank(backbone.dimensions, lesson.classes)
-            top.head.load_state_dict(nn.Linear(backbone.dimensions, lesson.classes).state_dict())
-        return TunedNetwork(backbone, top.to(inputs.device), fixed_statistics=probing)
+    def _probes(self, lesson: Lesson) -> bool:
+        return (self.backbone.pretrained and lesson.training.probe) or lesson.classes_seen < 2
 
     def _schedule(self, lesson: Lesson) -> Schedule:
         labels = len(lesson.rows)
@@ -106,15 +106,6 @@ class Tuner:
             is_text = isinstance(self.backbone, TextBackbone)
             rate = 0.384 / self.inputs.values.shape[-1] if is_text else 1e-4
         return lesson.schedule(steps=max(30, 4 * labels // 16), batch_size=16, rate=rate)
-
-    def _recalled(self, lesson: Lesson) -> TunedNetwork | None:
-        if not self.store or lesson.keep_checkpoints or not (kept := self.store.load(lesson)):
-            return None
-        top, backbone = Network.blank(self.backbone.dimensions, lesson.classes), self.backbone
-        network = TunedNetwork(trainable_copy(backbone), top, fixed_statistics=True)
-        network.top.load_state_dict(kept[0])
-        network.backbone.load_state_dict(kept[1], strict=False)
-        return network.to(self.inputs.device).eval()
 
 
 class _Features:

@@ -1,21 +1,22 @@
-"""Trained weights on disk, as safetensors."""
+"""Trained weights: on disk as safetensors, and in stores that spare training twice."""
 
+import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
 from importlib.metadata import version
 from pathlib import Path
+from typing import Protocol
 
-import numpy as np
 import safetensors.torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from evenhand.data.encoders.base import Spec
 from evenhand.files import replacing
-from evenhand.training.learner import Lesson
 
 Weights = Mapping[str, Tensor]
+# What a round of training leaves, by name: the `student`, and perhaps its `teacher` and more.
+Parts = dict[str, Weights]
 _TUNED = "tuned."
 
 
@@ -31,29 +32,50 @@ def read_weights(path: Path) -> tuple[Weights, Weights]:
     return named, tuned
 
 
+class Store(Protocol):
+    def load(self, key: str) -> Parts | None: ...
+
+    def save(self, key: str, parts: Parts, *, spare: str) -> None:
+        """Forget all else but `spare`, the round before, from which a changed round starts."""
+
+
+@dataclass
+class MemoryStore:
+    _kept: dict[str, Parts] = field(default_factory=dict)
+
+    def load(self, key: str) -> Parts | None:
+        return self._kept.get(key)
+
+    def save(self, key: str, parts: Parts, *, spare: str) -> None:
+        self._kept = {name: kept for name, kept in self._kept.items() if name == spare}
+        self._kept[key] = parts
+
+
 @dataclass(frozen=True)
-class WeightStore:
-    """Keeps the latest fine-tuned weights, under a name made of all that decided them."""
+class FolderStore:
+    """For the networks on one encoder."""
 
     folder: Path
     spec: Spec
-    fingerprints: NDArray[np.int64]
 
-    def load(self, lesson: Lesson) -> tuple[Weights, Weights] | None:
+    def load(self, key: str) -> Parts | None:
         try:
-            return read_weights(self._path(lesson))
+            named = safetensors.torch.load(self._path(key).read_bytes())
         except (FileNotFoundError, safetensors.SafetensorError):
             return None
+        parts: dict[str, dict[str, Tensor]] = {}
+        for name, values in named.items():
+            part, _, rest = name.partition(".")
+            parts.setdefault(part, {})[rest] = values
+        return dict(parts)
 
-    def save(self, lesson: Lesson, top: Weights, tuned: Weights) -> None:
-        for stale in self.folder.glob("weights-*.safetensors"):
+    def save(self, key: str, parts: Parts, *, spare: str) -> None:
+        for stale in set(self.folder.glob("weights-*.safetensors")) - {self._path(spare)}:
             stale.unlink(missing_ok=True)
-        with replacing(self._path(lesson)) as draft:
-            write_weights(draft, top, tuned)
+        named = {f"{p}.{n}": values for p, part in parts.items() for n, values in part.items()}
+        with replacing(self._path(key)) as draft:
+            draft.write_bytes(safetensors.torch.save(named))
 
-    def _path(self, lesson: Lesson) -> Path:
-        settings = (sorted(self.spec.items()), lesson.training, lesson.classes, lesson.seed)
-        digest = sha256(repr((settings, version("evenhand"))).encode())
-        for values in (self.fingerprints[lesson.rows], lesson.targets, lesson.weights):
-            digest.update(values.tobytes())
-        return self.folder / f"weights-{digest.hexdigest()[:16]}.safetensors"
+    def _path(self, key: str) -> Path:
+        decisive = json.dumps([self.spec, key, version("evenhand")], sort_keys=True)
+        return self.folder / f"weights-{sha256(decisive.encode()).hexdigest()[:16]}.safetensors"

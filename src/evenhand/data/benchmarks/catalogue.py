@@ -1,18 +1,16 @@
-"""The benchmarks by name: each is loaded, sampled, given its shortcut and brought to size."""
+"""The image benchmarks by name: each is loaded, sampled, given its shortcut and brought to size."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from tarfile import TarError
-from zipfile import BadZipFile
 
 import numpy as np
 from numpy.random import Generator
 from PIL import Image
-from scipy.io.matlab import MatReadError
 
 from evenhand.data.benchmarks import official, planted
+from evenhand.data.benchmarks.download import reading
 from evenhand.data.benchmarks.official import TEST, TRAIN, VALIDATION, Pictures
 from evenhand.data.images import ImageSource, decode, image_bytes
 from evenhand.errors import EvenhandError, check_choice
@@ -50,6 +48,7 @@ BENCHMARKS = {
     "waterbirds": Benchmark(official.waterbirds, crop=_middle),
     "celeba": Benchmark(official.celeba, crop=_square),
     "cifar10": Benchmark(official.cifar10),
+    "cifar100": Benchmark(official.cifar100),
     "svhn": Benchmark(official.svhn),
     "corrupted-cifar10": Benchmark(official.cifar10, plant=planted.corrupted, own_size=32),
     "coloured-mnist": Benchmark(
@@ -70,16 +69,8 @@ def load_benchmark(
     """
     check_choice("benchmark", name, BENCHMARKS)
     benchmark, rng = BENCHMARKS[name], np.random.default_rng(0)
-    try:
-        with progress(f"Reading {name}"):
-            pictures = benchmark.load(folder)
-    except EvenhandError:
-        raise
-    except (ValueError, LookupError, EOFError, TarError, BadZipFile, MatReadError) as error:
-        raise EvenhandError(
-            f"The files of {name} in {folder} are damaged or not in its layout ({error}). "
-            "Get them again."
-        ) from error
+    with reading(name, folder):
+        pictures = benchmark.load(folder)
     splits = pictures.splits.copy()
     if VALIDATION not in splits:
         splits[rng.permutation(np.flatnonzero(splits == TEST))[::2]] = VALIDATION

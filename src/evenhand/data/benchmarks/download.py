@@ -1,16 +1,48 @@
 """Finding a data set's files, and fetching those that are offered openly."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from hashlib import file_digest
 from http.client import HTTPException
 from pathlib import Path
+from tarfile import TarError
 from urllib.request import urlopen
+from zipfile import BadZipFile
+
+from scipy.io.matlab import MatReadError
 
 from evenhand.errors import EvenhandError
 from evenhand.files import replacing
 from evenhand.progress import progress
 
 TIMEOUT_SECONDS = 30
+
+
+class MissingDataError(EvenhandError):
+    """A data set that is not in the folder, and that we cannot fetch."""
+
+
+@contextmanager
+def reading(name: str, folder: Path) -> Iterator[None]:
+    """Turn whatever a loader trips over into a message."""
+    try:
+        with progress(f"Reading {name}"):
+            yield
+    except EvenhandError:
+        raise
+    except (
+        ValueError,
+        LookupError,
+        EOFError,
+        FileNotFoundError,
+        TarError,
+        BadZipFile,
+        MatReadError,
+    ) as error:
+        raise EvenhandError(
+            f"The files of {name} in {folder} are damaged or not in its layout ({error}). "
+            "Get them again."
+        ) from error
 
 
 def find(folder: Path, name: str, places: Sequence[str]) -> Path | None:
@@ -30,7 +62,7 @@ def fetched(folder: Path, url: str, md5: str, places: Sequence[str] = ()) -> Pat
                 with urlopen(url, timeout=TIMEOUT_SECONDS) as response:
                     file.writelines(iter(lambda: response.read(1 << 20), b""))
             except (OSError, HTTPException) as error:
-                raise EvenhandError(f"Cannot download {name} ({error}). {remedy}") from error
+                raise MissingDataError(f"Cannot download {name} ({error}). {remedy}") from error
             file.seek(0)
             digest = file_digest(file, "md5").hexdigest()
         if digest != md5:

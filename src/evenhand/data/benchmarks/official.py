@@ -1,4 +1,4 @@
-"""Data sets in the layouts in which their makers publish them."""
+"""Image data sets in the layouts in which their makers publish them."""
 
 import gzip
 import hashlib
@@ -7,12 +7,13 @@ import tarfile
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.io import loadmat
 
-from evenhand.data.benchmarks.download import fetched, find
+from evenhand.data.benchmarks.download import MissingDataError, fetched, find
 from evenhand.data.content import Rows
 from evenhand.data.images import image_source
 from evenhand.errors import EvenhandError
@@ -33,6 +34,13 @@ CIFAR_BATCHES = {
 CIFAR_CLASSES = [
     "airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck",
 ]  # fmt: skip
+CIFAR100_URL = "https://www.cs.toronto.edu/~kriz/cifar-100-python.tar.gz"
+CIFAR100_MD5 = "eb9058c3a382ffc7106e4002c42a8d85"
+CIFAR100_FILES = {
+    "train": "16019d7e3df5f24257cddd939b257f8d",
+    "test": "f0ef6b0ae62326f3e7ffdfab6717acfc",
+    "meta": "7973b15100ade9c7d40fb424638fde48",
+}
 MNIST_URL = "https://ossci-datasets.s3.amazonaws.com/mnist/"
 MNIST_FILES = {
     "train-images-idx3-ubyte.gz": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
@@ -77,7 +85,7 @@ def waterbirds(folder: Path) -> Pictures:
     official = "waterbird_complete95_forest2water2"
     places = (official, "waterbirds", f"waterbirds/{official}", "waterbirds_v1.0")
     if not (path := find(folder, "metadata.csv", places)):
-        raise EvenhandError(
+        raise MissingDataError(
             f"Waterbirds is not in {folder}. It is for non-commercial research: get it from "
             f"{WATERBIRDS_URL}, unpack it, and give its folder as --data."
         )
@@ -99,7 +107,7 @@ def celeba(folder: Path) -> Pictures:
     def located(*names: str) -> Path:
         if path := next(filter(None, (find(folder, name, places) for name in names)), None):
             return path
-        raise EvenhandError(
+        raise MissingDataError(
             f"CelebA's {names[0]} is not in {folder}. Its terms allow no download by a program: "
             f"agree to them at {CELEBA_URL}, unpack it, and give its folder as --data."
         )
@@ -126,27 +134,33 @@ def celeba(folder: Path) -> Pictures:
 
 def cifar10(folder: Path) -> Pictures:
     """The binary or Python version, unpacked or not, or a Parquet table of image files."""
-    places = ("cifar10", "cifar-10-batches-py", "cifar10/cifar-10-batches-py")
     if path := find(folder, "test_batch.bin", ("cifar-10-batches-bin",)):
         files = (path.with_name(f"{name}.bin") for name in CIFAR_BATCHES)
         records = [np.fromfile(file, np.uint8).reshape(-1, 3073) for file in files]
-        batches = [(values[:, 1:], values[:, 0]) for values in records]
-    elif path := find(folder, "test_batch", places):
-        batches = [_unpickled(name, path.with_name(name).read_bytes()) for name in CIFAR_BATCHES]
-    elif path := find(folder, "cifar10.parquet", ()):
-        table = pd.read_parquet(path)
-        return Pictures(
-            images=_sources(table["image"], folder),
-            labels=np.array([CIFAR_CLASSES.index(name) for name in table["label"]]),
-            splits=np.where(table["split"] == "train", TRAIN, TEST),
-            classes=CIFAR_CLASSES,
-        )
-    else:
-        with tarfile.open(fetched(folder, CIFAR_URL, CIFAR_MD5, places)) as archive:
-            members = {n: archive.extractfile(f"cifar-10-batches-py/{n}") for n in CIFAR_BATCHES}
-            batches = [_unpickled(n, file.read() if file else b"") for n, file in members.items()]
-    parts = [(rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), y) for rows, y in batches]
-    return _joined(parts, CIFAR_CLASSES)
+        return _from_planes([(values[:, 1:], values[:, 0]) for values in records], CIFAR_CLASSES)
+    places = ("cifar10", "cifar-10-batches-py", "cifar10/cifar-10-batches-py")
+    unpacked = find(folder, "test_batch", places)
+    if not unpacked and (path := find(folder, "cifar10.parquet", ())):
+        return _from_table(path, CIFAR_CLASSES)
+    source = unpacked or fetched(folder, CIFAR_URL, CIFAR_MD5, places)
+    batches = _pickles(source, "cifar-10-batches-py", CIFAR_BATCHES, CIFAR_URL)
+    return _from_planes([(batch["data"], batch["labels"]) for batch in batches], CIFAR_CLASSES)
+
+
+def cifar100(folder: Path) -> Pictures:
+    """In the same forms as CIFAR-10, with the fine labels."""
+    if path := find(folder, "fine_label_names.txt", ("cifar-100-binary",)):
+        files = (path.with_name(f"{name}.bin") for name in ("train", "test"))
+        records = [np.fromfile(file, np.uint8).reshape(-1, 3074) for file in files]
+        parts = [(values[:, 2:], values[:, 1]) for values in records]
+        return _from_planes(parts, path.read_text("utf-8").split())
+    places = ("cifar100", "cifar-100-python", "cifar100/cifar-100-python")
+    unpacked = find(folder, "meta", places)
+    if not unpacked and (path := find(folder, "cifar100.parquet", ())):
+        return _from_table(path, None)
+    source = unpacked or fetched(folder, CIFAR100_URL, CIFAR100_MD5, places)
+    *batches, meta = _pickles(source, "cifar-100-python", CIFAR100_FILES, CIFAR100_URL)
+    return _from_planes([(b["data"], b["fine_labels"]) for b in batches], meta["fine_label_names"])
 
 
 def svhn(folder: Path) -> Pictures:
@@ -168,15 +182,41 @@ def mnist(folder: Path) -> Pictures:
     return _joined([(files[n][16:].reshape(-1, 28, 28), files[n + 1][8:]) for n in (0, 2)], DIGITS)
 
 
-def _unpickled(name: str, data: bytes) -> tuple[np.ndarray, np.ndarray]:
-    """A pickle can run code, so only the official bytes are ever opened."""
-    if hashlib.md5(data, usedforsecurity=False).hexdigest() != CIFAR_BATCHES[name]:
-        raise EvenhandError(
-            f"CIFAR-10's {name} does not match its checksum, and is a pickle, so it stays shut. "
-            f"Get it again from {CIFAR_URL}."
-        )
-    batch = pickle.loads(data, encoding="latin1")
-    return batch["data"], np.array(batch["labels"])
+def _pickles(source: Path, within: str, checksums: dict[str, str], url: str) -> list[Any]:
+    """The named files: from the archive `source`, or from beside it if it is one of them.
+
+    A pickle can run code, so only the official bytes are ever opened.
+    """
+    if source.name in checksums:
+        contents = [source.with_name(name).read_bytes() for name in checksums]
+    else:
+        with tarfile.open(source) as archive:
+            files = (archive.extractfile(f"{within}/{name}") for name in checksums)
+            contents = [file.read() if file else b"" for file in files]
+    for (name, checksum), data in zip(checksums.items(), contents, strict=True):
+        if hashlib.md5(data, usedforsecurity=False).hexdigest() != checksum:
+            raise EvenhandError(
+                f"CIFAR's {name} does not match its checksum, and is a pickle, so it stays shut. "
+                f"Get it again from {url}."
+            )
+    return [pickle.loads(data, encoding="latin1") for data in contents]
+
+
+def _from_planes(parts: list[tuple[np.ndarray, np.ndarray]], classes: list[str]) -> Pictures:
+    """CIFAR keeps each image as a red, a green and a blue plane."""
+    images = [(rows.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), y) for rows, y in parts]
+    return _joined(images, classes)
+
+
+def _from_table(path: Path, classes: list[str] | None) -> Pictures:
+    table = pd.read_parquet(path)
+    classes = classes or sorted(set(table["label"]))
+    return Pictures(
+        images=_sources(table["image"], path.parent),
+        labels=np.array([classes.index(name) for name in table["label"]]),
+        splits=np.where(table["split"] == "train", TRAIN, TEST),
+        classes=classes,
+    )
 
 
 def _joined(parts: list[tuple[np.ndarray, np.ndarray]], classes: list[str]) -> Pictures:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from copy import deepcopy
 from typing import Any, Self
 
@@ -53,6 +53,22 @@ class Backbone(nn.Module):
             return features[0]
         u, v = map(normalize, features)
         return torch.cat([u, v, (u - v).abs(), COSINE_WEIGHT * (u * v).sum(1, keepdim=True)], 1)
+
+    def stages(self, sides: Sequence[Padded]) -> list[Tensor]:
+        """The pooled states a quarter, half and three quarters of the way in, then the features."""
+        blocks = [] if self._last_block else list(self._blocks()[1])
+        tapped = dict.fromkeys(blocks[-(-len(blocks) * n // 4) - 1] for n in (1, 2, 3) if blocks)
+        pooled: list[Tensor] = []
+
+        def note(_: nn.Module, inputs: object, output: Any) -> None:
+            states = output[0] if isinstance(output, tuple) else output
+            pooled.append(_mean(states, sides[len(pooled) // len(tapped) % len(sides)].mask))
+
+        with ExitStack() as hooks:
+            for block in tapped:
+                hooks.enter_context(block.register_forward_hook(note))
+            features = self.forward(sides)
+        return [*pooled, features]
 
     def keep_last_block(self, sample: Padded) -> Self:
         """A copy without the earlier blocks, in which the last and what follows it can be trained.
@@ -107,7 +123,22 @@ class Backbone(nn.Module):
     def _blocks(self) -> tuple[str, nn.ModuleList]:
         """The stack of layers or stages: the list of modules that holds the most weights."""
         lists = [(n, m) for n, m in self.named_modules() if isinstance(m, nn.ModuleList)]
-        return max(lists, key=lambda entry: sum(p.numel() for p in entry[1].parameters()))
+        return max(
+            lists,
+            key=lambda entry: sum(p.numel() for p in entry[1].parameters()),
+            default=("", nn.ModuleList()),
+        )
+
+
+def _mean(states: Tensor, mask: Tensor) -> Tensor:
+    """Over a feature map, an image's patches, or a text's real tokens."""
+    if states.ndim == 4:
+        return states.mean(dim=(2, 3))
+    return masked_mean(states, mask) if states.shape[:2] == mask.shape else states.mean(dim=1)
+
+
+def masked_mean(states: Tensor, mask: Tensor) -> Tensor:
+    return (states * mask[..., None]).sum(dim=1) / mask.sum(dim=1, keepdim=True)
 
 
 class _ReachedError(Exception):

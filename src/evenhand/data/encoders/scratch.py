@@ -17,11 +17,13 @@ class SmallCNN(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.blocks = nn.Sequential(*(_block(*widths) for widths in pairwise(self.WIDTHS)))
+        self.blocks = nn.ModuleList(_block(*widths) for widths in pairwise(self.WIDTHS))
         self.hidden = nn.Linear(self.WIDTHS[-1] * self.GRID**2, self.DIMENSIONS)
 
     def forward(self, pixel_values: Tensor) -> SimpleNamespace:
-        maps = self.blocks(pixel_values)
+        maps = pixel_values
+        for block in self.blocks:
+            maps = block(maps)
         if maps.shape[-1] != self.GRID:
             maps = nn.functional.adaptive_avg_pool2d(maps, self.GRID)
         features = self.hidden(maps.permute(0, 2, 3, 1).flatten(1)).relu()

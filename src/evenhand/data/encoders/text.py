@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from evenhand.data.content import Content
-from evenhand.data.encoders.backbone import Backbone, NetworkEncoder
+from evenhand.data.encoders.backbone import Backbone, NetworkEncoder, masked_mean
 from evenhand.data.encoders.base import Spec
 from evenhand.data.encoders.pretrained import folder_of, load_network, loading, read_config
 from evenhand.data.inputs import Inputs, Padded
@@ -33,9 +33,7 @@ class TextBackbone(Backbone):
     def pooled(self, side: Padded) -> Tensor:
         inputs = dict(zip(self.fields, side.values.long().unbind(dim=2), strict=True))
         states: Tensor = self.network(**inputs, attention_mask=side.mask.long()).last_hidden_state
-        if self._pooling == "first":
-            return states[:, 0]
-        return (states * side.mask[..., None]).sum(dim=1) / side.mask.sum(dim=1, keepdim=True)
+        return states[:, 0] if self._pooling == "first" else masked_mean(states, side.mask)
 
     def blank(self, side: Padded) -> Padded:
         return Padded(side.mask.new_zeros(*side.mask.shape, len(self.fields)), side.mask)
