@@ -114,6 +114,8 @@ def test_the_prediction_is_equation_9():
 def test_memorisation_moves_only_the_rectifier(weights, expected, remembers):
     torch.manual_seed(0)
     student, teacher = (VariationalHead(4, 3, SMALL) for _ in range(2))
+    for parameter in (*student.mean.parameters(), *teacher.mean.parameters()):
+        parameter.data.normal_(std=0.1)
     modules, features = (student, teacher, correction(8, 3)), 9 * torch.randn(50, 4)
     before = [deepcopy(module.state_dict()) for module in modules]
     settings, rng = replace(SMALL, **weights), np.random.default_rng(0)

@@ -25,7 +25,7 @@ def random_evidence(size=60, classes=4, checkpoints=5, seed=0):
         "trajectory": trajectory,
         "probs": trajectory[-1],
         "embeddings": rng.normal(size=(size, 6)),
-        "samples": trajectory[::-1],
+        "samples": trajectory[::-1].copy(),
         "predicted_loss": rng.normal(size=size),
     }
 

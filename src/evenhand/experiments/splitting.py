@@ -101,8 +101,8 @@ def _by_column(
     pool, test = labelled("train"), labelled("test")
     if not (len(pool) and len(test)):
         raise EvenhandError(
-            f"Column {column!r} must mark labelled rows as 'train' (the pool) and 'test', but it "
-            f"holds {listed(sorted(found))}."
+            f"Column {column!r} must mark rows as 'train' (the pool) and 'test', with labels, but "
+            f"it holds {listed(sorted(found))}."
         )
     unasked, tested = ([*dict.fromkeys(map(loose, names))] for names in (never_ask, also_test))
     free = found - set(usual)

@@ -98,7 +98,7 @@ def learning_curves(
     if reference is not None:
         axes.axhline(reference, color="black", linestyle="--", linewidth=1, label="all labels")
     axes.set_xlabel("Labels")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=7))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, nbins=7, steps=[1, 2, 5, 10]))
     axes.yaxis.set_major_locator(MaxNLocator(nbins=7, steps=[1, 2, 5, 10]))
     if percent:
         axes.yaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 3):g}%")

@@ -65,15 +65,19 @@ def teach_head(
 
 def _schedule(lesson: Lesson) -> Schedule:
     labels = len(lesson.rows)
-    decay = penalty(labels, lesson.classes_seen) / labels
     if lesson.training.rectifier:
+        # Short, since this network overfits the hard items that active learning picks.
         steps = max(100, 10 * labels // VARIATIONAL_BATCH_SIZE)
+        decay = 0.002 * min(1, (1000 / labels) ** 0.5)
         return lesson.schedule(
-            steps=steps, batch_size=VARIATIONAL_BATCH_SIZE, rate=0.01, decay=decay
+            steps=steps, batch_size=VARIATIONAL_BATCH_SIZE, rate=0.003, decay=decay
         )
-    # Enough steps to converge.
-    steps = 100 if labels <= BATCH_SIZE else max(300, 20 * labels // BATCH_SIZE)
-    return lesson.schedule(steps=steps, batch_size=BATCH_SIZE, rate=0.3, decay=decay)
+    return lesson.schedule(
+        steps=100 if labels <= BATCH_SIZE else max(300, 20 * labels // BATCH_SIZE),
+        batch_size=BATCH_SIZE,
+        rate=0.3,
+        decay=penalty(labels, lesson.classes_seen) / labels,
+    )
 
 
 def penalty(labels: int, classes: int) -> float:

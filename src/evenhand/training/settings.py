@@ -26,14 +26,14 @@ class Rectifier:
     """
 
     ucr_weight: float = 1.0
-    fr_weight: float = 0.1
-    kl_weight: float = 1e-4
-    ucr_slack: float = 0.05
-    fr_slack: float = 0.03
+    fr_weight: float = 1.0
+    kl_weight: float = 0.01
+    ucr_slack: float = 0.2
+    fr_slack: float = 0.1
     teacher_decay: float = 0.5
     memory_steps: int = 40
     memory_rate: float = 1e-3
-    latent: int = 128
+    latent: int = 64
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():

@@ -5,8 +5,7 @@ from torch import Tensor, nn
 
 from evenhand.training.settings import Rectifier
 
-# A standard deviation of one would drown the first steps' means.
-FIRST_LOG_DEVIATION = -2.0
+DECODER_GAIN = 2
 
 # Diagonal Gaussians: their means, and the logarithms of their standard deviations.
 Gaussian = tuple[Tensor, Tensor]
@@ -25,8 +24,11 @@ class VariationalHead(nn.Module):
         self.decoder, self.receptance = nn.Linear(latent, classes), correction(latent, classes)
         self.prior_mean = nn.Parameter(torch.zeros(latent))
         self.prior_log_deviation = nn.Parameter(torch.zeros(latent))
-        nn.init.zeros_(self.log_deviation.weight)
-        nn.init.constant_(self.log_deviation.bias, FIRST_LOG_DEVIATION)
+        # The posterior starts as the prior. Random weights would linger in directions that few
+        # labels say nothing about.
+        for parameter in (*self.mean.parameters(), *self.log_deviation.parameters()):
+            nn.init.zeros_(parameter)
+        nn.init.orthogonal_(self.decoder.weight, DECODER_GAIN)
 
     @property
     def prior(self) -> Gaussian:
