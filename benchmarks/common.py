@@ -9,11 +9,13 @@ from pathlib import Path
 import pandas as pd
 
 
-def arguments(description, *, data=True):
+def arguments(description, *, data=True, more=None):
     parser = argparse.ArgumentParser(description=description)
     if data:
         parser.add_argument("data", type=Path, help="folder of data sets; see docs/results.md")
     parser.add_argument("work", type=Path, help="scratch folder; finished parts in it are reused")
+    if more:
+        more(parser)
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
     return options

@@ -10,7 +10,7 @@ import torch
 from test_simulation import picks, task_of
 
 from evenhand import EvenhandError, simulate
-from evenhand.project.learning import _current_round
+from evenhand.project.learning import Session
 from evenhand.training import counterfactuals
 from evenhand.training.counterfactuals import InvariantMasking, masked
 
@@ -91,7 +91,7 @@ def test_imported_edits_remove_the_shortcut_and_are_never_asked_about(edited, pa
     assert accuracy() > 0.9
     status = project.status()
     assert (status["edits"], status["labelled"], status["drawn"]["edit"]) == (8, 16, 8)
-    (lesson,) = _current_round(project.path, None, 0, "cpu")[2].lessons()
+    (lesson,) = Session.open(project.path, "cpu").round.lessons()
     assert lesson.originals.tolist() == [*range(8), *range(8)]
     assert project.add(file, edit_of="id").known == 8
     project.undo()

@@ -53,7 +53,7 @@ def test_results_settings_and_a_self_contained_report(data, tmp_path):
     worst = pd.read_csv(tmp_path / "groups.csv").groupby(["strategy", "seed", "round"], sort=False)
     assert list(worst["accuracy"].min()) == pytest.approx(list(results["worst_group_accuracy"]))
     settings = json.loads((tmp_path / "settings.json").read_text())
-    assert settings["objective"] == {"auto": "class-balanced", "random": "plain", "dial": "plain"}
+    assert settings["objective"] == {"auto": "pool-calibrated", "random": "plain", "dial": "plain"}
     page = (tmp_path / "report.html").read_text()
     assert page.count("<svg") == 5
     assert "&lt;script&gt;" in page

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from evenhand.cli import experiments, project
+from evenhand.cli import experiments, project, review
 from evenhand.cli.display import say
 from evenhand.errors import EvenhandError
 
@@ -20,6 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.add_typer(project.commands)
+app.add_typer(review.commands)
 app.add_typer(experiments.commands)
 
 

@@ -58,6 +58,8 @@ def show_settings(status: Status) -> None:
     if status["groups"]:
         say(f"Groups: {', '.join(status['groups'])}")
     say(f"Encoder: {status['encoder']}")
+    if status["shortcuts"]:
+        say(f"Confirmed shortcuts: {status['shortcuts']}")
     chosen = {"steps": status["steps"], "learning rate": status["learning_rate"]}
     say("; ".join([f"Trains: {status['train']}", *(f"{n}: {v}" for n, v in chosen.items() if v)]))
     rectified = ", rectified" if status["rectify"] else ""

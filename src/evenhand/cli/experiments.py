@@ -121,11 +121,12 @@ def demo(
         "orange,\nand as many of the high ones are blue. In the test set, colour says nothing.\n"
     )
     display.show_comparison(outcome.results)
+    labelled = outcome.project.status(estimate=False)["labelled"]
     program = "evenhand" if shutil.which("evenhand") else _program()
     project, test = (shlex.quote(str(folder / name)) for name in ("project", "test.csv"))
     say(
         f"\nLearning curves: {folder / 'report.html'}\n\n"
-        f"A real project waits with {outcome.project.status()['labelled']} labels and a test "
+        f"A real project waits with {labelled} labels and a test "
         f"accuracy of {outcome.evaluation.accuracy:.0%}. Carry on with it:\n\n"
         f"  {program} next {project} -o batch.csv    # fill in low or high\n"
         f"  {program} label {project} batch.csv\n"

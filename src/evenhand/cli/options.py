@@ -58,7 +58,8 @@ Checkpoints = Annotated[
     int | None, option("--checkpoints", "N", "Checkpoints that DIAL compares. Default: 10.")
 ]
 Objective = Annotated[
-    str | None, option("--objective", "NAME", "plain, class-balanced or group-balanced.")
+    str | None,
+    option("--objective", "NAME", "plain, class-balanced, group-balanced or pool-calibrated."),
 ]
 Strategy = Annotated[
     str | None,

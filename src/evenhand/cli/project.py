@@ -10,6 +10,7 @@ import typer
 from evenhand.cli import display
 from evenhand.cli import options as o
 from evenhand.cli.display import say
+from evenhand.cli.review import show_estimate
 from evenhand.errors import counted
 from evenhand.project.project import Project
 
@@ -50,7 +51,7 @@ def init(
     project = Project.init(**context.params)
     if project.created:
         display.show_added(project.created)
-    display.show_settings(project.status())
+    display.show_settings(project.status(estimate=False))
     say(f"Get the first batch with `evenhand next {path} -o batch.csv`.", err=True)
 
 
@@ -80,7 +81,7 @@ def set_(
     options = _call_options(context)
     options["group"] = group or None
     project.set(**options)
-    display.show_settings(project.status())
+    display.show_settings(project.status(estimate=False))
 
 
 @commands.command()
@@ -160,13 +161,22 @@ def classes(
 
 
 @commands.command()
-def status(path: o.ProjectPath, as_json: o.Json = False) -> None:
-    """Show counts, classes and settings."""
-    current = Project(path).status()
+def status(
+    path: o.ProjectPath,
+    as_json: o.Json = False,
+    estimate: Annotated[
+        bool | None,
+        o.flag("--estimate/--no-estimate", "Default: estimate, unless the network is costly."),
+    ] = None,
+    device: o.Device = None,
+) -> None:
+    """Show counts, classes, settings and the estimated accuracy."""
+    current = Project(path, device=device).status(estimate=estimate)
     if as_json:
         say(json.dumps(current, indent=2))
     else:
         display.show_status(current)
+        show_estimate(current)
 
 
 @commands.command()

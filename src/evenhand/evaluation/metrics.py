@@ -113,7 +113,12 @@ def calibration_error(targets: np.ndarray, probs: np.ndarray) -> float:
     return float(np.abs(np.bincount(bins, (judged == targets) - confidence)).sum() / len(probs))
 
 
-def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
+def normal_margin(variance: float, count: float) -> float:
+    """Half the width of a mean's 95% interval."""
+    return float(_Z * (variance / count) ** 0.5)
+
+
+def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
     centre = (successes + _Z**2 / 2) / (trials + _Z**2)
     half = _Z * (successes * (trials - successes) / trials + _Z**2 / 4) ** 0.5 / (trials + _Z**2)
     return max(0.0, centre - half), min(1.0, centre + half)

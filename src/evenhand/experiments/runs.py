@@ -19,10 +19,11 @@ from evenhand.experiments.task import HeldOut, Task
 from evenhand.files import replacing
 from evenhand.progress import as_one_step
 from evenhand.selection.strategies import find_strategy
+from evenhand.selection.strategy import RANDOM, Batch
 from evenhand.training.round import UNLABELLED, Round
 
-# A finished round: its `scores`, those of its `subgroups`, the `picks` that it went on to, and
-# perhaps its `map`.
+# A finished round: its `scores`, those of its `subgroups`, the `picks` that it went on to and how
+# each was `drawn`, and perhaps its `map`.
 Entry = dict[str, Any]
 
 
@@ -50,18 +51,20 @@ class Run:
         arm, first = self.arm, 0 if self.arm.initial else 1
         mapped = mapped_rounds(first, arm.rounds - 1) if arm.mapped and not self.seed else set()
         with as_one_step():
-            for current, picks in self.rounds([entry["picks"] for entry in entries]):
+            earlier = [Batch(np.array(entry["picks"], int), entry["drawn"]) for entry in entries]
+            for current, batch in self.rounds(earlier):
+                picks = batch.rows
                 scores = census.score(current) if len(current.labelled) else {}
                 if scores and len(picks) and len(entries) in mapped:
                     scores["map"] = latent_map(current, picks)
-                entries.append(scores | {"picks": picks.tolist()})
+                entries.append(scores | {"picks": picks.tolist(), "drawn": batch.drawn})
                 with replacing(self.path) as draft:
                     draft.write_text(json.dumps(entries), encoding="utf-8")
                 advance(1)
         return entries
 
-    def rounds(self, earlier: Sequence[Sequence[int]] = ()) -> Iterator[tuple[Round, Rows]]:
-        """Each round after those whose picks are given, with its own: none if it is the last.
+    def rounds(self, earlier: Sequence[Batch] = ()) -> Iterator[tuple[Round, Batch]]:
+        """Each round after those whose batches are given, with its own: empty if it is the last.
 
         Round 0 has the initial labels, which are the same for every arm. An item that has edits
         brings them along, as if its labeller wrote them.
@@ -70,14 +73,17 @@ class Run:
         labels, given_in = np.full(len(task.answers), UNLABELLED), np.zeros_like(task.answers)
         candidates = task.pool.candidates(labels != UNLABELLED)
         picks = np.random.default_rng(self.seed).choice(candidates, arm.initial, replace=False)
+        batch, at_random = Batch(picks, [RANDOM.name] * len(picks)), np.zeros(len(labels), bool)
         for number in range(arm.rounds + 1):
+            picks = batch.rows
+            at_random[picks] = [how == RANDOM.name for how in batch.drawn]
             if task.pool.edit_of is not None:
                 picks = np.append(picks, np.flatnonzero(np.isin(task.pool.edit_of, picks)))
             labels[picks], given_in[picks] = task.answers[picks], number
             candidates = candidates[labels[candidates] == UNLABELLED]
             k = min(arm.k, len(candidates)) if number < arm.rounds else 0
             if number < len(earlier):
-                picks = np.array(earlier[number], dtype=np.int64)
+                batch = earlier[number]
             else:
                 current = Round(
                     pool=task.pool,
@@ -88,9 +94,10 @@ class Run:
                     training=arm.training,
                     seed=self.seed,
                     given_in=given_in.copy(),
+                    at_random=at_random.copy(),
                 )
-                picks = current.ask(k, candidates).rows if k else candidates[:0]
-                yield current, picks
+                batch = current.ask(k, candidates) if k else Batch(candidates[:0], [])
+                yield current, batch
             if not k:
                 return
 

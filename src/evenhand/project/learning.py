@@ -1,19 +1,26 @@
 """Running a round on a project's labels, for its next batch or its model."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from evenhand.data.cache import Embeddings
-from evenhand.data.content import Rows
+from evenhand.data.cells import tidy_texts
+from evenhand.data.content import Content, Rows
 from evenhand.devices import resolve_device
 from evenhand.errors import EvenhandError, notice
 from evenhand.project.embeddings import CACHE, encoded_pool, live_rows
 from evenhand.project.log import transaction
+from evenhand.project.outputs import items_table
+from evenhand.project.shortcuts import Shortcuts, judged_shortcuts
 from evenhand.project.sources import Sources
 from evenhand.project.state import State, replay
 from evenhand.selection.strategies import find_strategy
+from evenhand.selection.strategy import RANDOM
 from evenhand.training.heads import HeadLearner
 from evenhand.training.learner import carries_on
 from evenhand.training.model import Model
@@ -21,11 +28,83 @@ from evenhand.training.round import NO_ROW, UNLABELLED, Pool, Round
 from evenhand.training.weights import FolderStore
 
 
+@dataclass(frozen=True)
+class Session:
+    """A project's state, and a round on the pool of its `rows` that are not removed."""
+
+    folder: Path
+    state: State
+    rows: Rows
+    content: Callable[[], Content]
+    shortcuts: Shortcuts
+    round: Round
+
+    @classmethod
+    def open(
+        cls,
+        folder: Path,
+        device: str | None,
+        *,
+        strategy: str | None = None,
+        seed: int = 0,
+        selecting: bool = False,
+    ) -> Self:
+        with transaction(folder) as log:
+            state, fingerprints, empty = replay(log), log.fingerprints(), log.empty_rows()
+        chosen, rows = find_strategy(strategy or state.settings["strategy"]), live_rows(state)
+        sources, target = Sources(folder, state), resolve_device(device)
+        content = cache(lambda: sources.content(rows))
+        shortcuts = judged_shortcuts(state, rows, content)
+        encoded = encoded_pool(folder, state, fingerprints, device)
+        pool = Pool(
+            learner=HeadLearner(encoded, target) if isinstance(encoded, Embeddings) else encoded,
+            fingerprints=np.array(fingerprints)[rows],
+            askable=_askable(state, empty)[rows],
+            group_names=cache(lambda: sources.groups(rows)) if state.columns.groups else None,
+            edit_of=_edit_of(state, rows),
+            store=FolderStore(folder / CACHE, state.settings["encoder"]),
+            shortcuts=[shortcut for _, shortcut in shortcuts.confirmed],
+            dismissed=shortcuts.dismissed,
+            tags=shortcuts.tags,
+        )
+        labels, given_in, at_random = (values[rows] for values in _answers(state))
+        current = Round(
+            pool=pool,
+            labels=labels,
+            classes=len(state.classes),
+            strategy=chosen,
+            objective=state.settings["objective"],
+            training=state.training,
+            # A network that lasts across rounds is one network, whichever seed draws a batch.
+            seed=0 if carries_on(state.training, chosen.aid) else seed,
+            given_in=given_in,
+            at_random=at_random,
+            selecting=selecting,
+        )
+        return cls(folder, state, rows, content, shortcuts, current)
+
+    def check_two_classes(self) -> None:
+        if not self.round.can_learn:
+            raise EvenhandError("An audit needs labels of two classes. Label a batch or two first.")
+
+    def shown(self, rows: Rows) -> list[dict[str, Any]]:
+        """The `id` of each of these rows of the pool, and its `content` as a line of text."""
+        table = items_table(self.folder, self.state, self.rows[rows].tolist())
+        names = [n for n in table.column_names[1:] if not str(table[n].type).endswith(">")]
+        named = self.state.columns.kind in ("table", "embedding")
+        columns = [[f"{n}: {v}" if named else v for v in tidy_texts(table, n)] for n in names]
+        return [
+            {"id": name, "content": " | ".join(cells)}
+            for name, *cells in zip(table["id"].to_pylist(), *columns, strict=True)
+        ]
+
+
 def draw_batch(
     folder: Path, k: int, strategy: str | None, seed: int, device: str | None
 ) -> tuple[State, list[int]]:
     """Choose up to k rows and log them. Also returns the state from which they were chosen."""
-    state, rows, current = _current_round(folder, strategy, seed, device)
+    session = Session.open(folder, device, strategy=strategy, seed=seed, selecting=True)
+    state, rows, current = session.state, session.rows, session.round
     candidates = current.pool.candidates(np.isin(rows, list(state.answers)))
     asks: list[tuple[int, str]] = []
     if len(candidates):
@@ -47,7 +126,8 @@ def draw_batch(
 
 
 def fit_model(folder: Path, device: str | None) -> Model:
-    state, _, current = _current_round(folder, None, 0, device)
+    session = Session.open(folder, device)
+    state, current = session.state, session.round
     if not len(current.labelled):
         raise EvenhandError(
             "There is no model before there are labels. Get a batch with `evenhand next`, and "
@@ -55,61 +135,36 @@ def fit_model(folder: Path, device: str | None) -> Model:
         )
     if not current.can_learn:
         notice("Every label so far is of one class, so the model predicts only that class.")
-    fit = current.model()
+    if current.suspect:
+        notice("The model is corrected for an evident shortcut. `evenhand audit` shows it.")
     return Model(
         classes=list(state.classes),
         columns=state.columns,
         spec=state.settings["encoder"],
-        network=fit.network,
-        tuned=fit.tuned,
+        network=current.fit.network,
+        tuned=current.fit.tuned,
         device=device,
         cache=folder / CACHE,
     )
 
 
-def _current_round(
-    folder: Path, strategy: str | None, seed: int, device: str | None
-) -> tuple[State, Rows, Round]:
-    """The state, the project's row for each of the pool's, and a round on that pool."""
-    with transaction(folder) as log:
-        state, fingerprints, empty = replay(log), log.fingerprints(), log.empty_rows()
-    chosen = find_strategy(strategy or state.settings["strategy"])
-    rows = live_rows(state)
+def _askable(state: State, empty: list[int]) -> np.ndarray:
     askable = np.ones(state.size, dtype=bool)
     askable[empty] = False
     for source in state.sources:
         askable[source.start : source.start + source.count] &= not source.never_ask
+    return askable
+
+
+def _answers(state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each row: its class number, its label's round, and whether it was drawn at random."""
     numbers = {name: number for number, name in enumerate(state.classes)}
-    labels = np.full(state.size, UNLABELLED)
-    labels[list(state.labels)] = [numbers[label] for label in state.labels.values()]
-    given_in = np.zeros_like(labels)
-    given_in[list(state.answers)] = [answer.round for answer in state.answers.values()]
-    target = resolve_device(device)
-    encoded = encoded_pool(folder, state, fingerprints, device)
-    pool = Pool(
-        learner=HeadLearner(encoded, target) if isinstance(encoded, Embeddings) else encoded,
-        fingerprints=np.array(fingerprints)[rows],
-        askable=askable[rows],
-        group_names=(lambda: Sources(folder, state).groups(rows)) if state.columns.groups else None,
-        edit_of=_edit_of(state, rows),
-        store=FolderStore(folder / CACHE, state.settings["encoder"]),
-    )
-    objective = state.settings["objective"]
-    return (
-        state,
-        rows,
-        Round(
-            pool=pool,
-            labels=labels[rows],
-            classes=len(numbers),
-            strategy=chosen,
-            objective=objective,
-            training=state.training,
-            # A network that lasts across rounds is one network, whichever seed draws a batch.
-            seed=0 if carries_on(state.training, chosen.aid) else seed,
-            given_in=given_in[rows],
-        ),
-    )
+    labels, rows = np.full(state.size, UNLABELLED), list(state.labels)
+    given_in, at_random = np.zeros_like(labels), np.zeros(state.size, dtype=bool)
+    labels[rows] = [numbers[label] for label in state.labels.values()]
+    given_in[rows] = [state.answers[row].round for row in rows]
+    at_random[rows] = [state.answers[row].drawn == RANDOM.name for row in rows]
+    return labels, given_in, at_random
 
 
 def _edit_of(state: State, rows: Rows) -> Rows | None:

@@ -55,12 +55,31 @@ def next_batch(
         with progress("Loading PyTorch"):
             from evenhand.project.learning import draw_batch
         state, rows = draw_batch(folder, k, strategy, seed, device)
+    if len(rows) < k:
+        notice(f"Only {counted(len(rows), 'distinct unlabelled item')} left to ask about.")
+    return items_table(folder, state, rows).append_column("label", text_column([""] * len(rows)))
+
+
+def items_table(folder: Path, state: State, rows: Sequence[int]) -> pa.Table:
+    """The items' ids, and what a person needs to see of them."""
     with transaction(folder) as log:
         items = _items(log, rows)
-    if len(items) < k:
-        notice(f"Only {counted(len(items), 'distinct unlabelled item')} left to ask about.")
-    table = _beside_ours(_shown(folder, state, items), [item.id for item in items])
-    return table.append_column("label", text_column([""] * len(items)))
+    return _beside_ours(_shown(folder, state, items), [item.id for item in items])
+
+
+def tagging_batch(folder: Path, device: str | None) -> pa.Table:
+    with progress("Loading PyTorch"):
+        from evenhand.evaluation.findings import to_tag
+        from evenhand.project.learning import Session
+
+    session = Session.open(folder, device)
+    session.check_two_classes()
+    table = items_table(folder, session.state, session.rows[to_tag(session.round)].tolist())
+    names = [
+        unused("source_tag", table.column_names) if loose(n) == "tag" else n
+        for n in table.column_names
+    ]
+    return table.rename_columns(names).append_column("tag", text_column([""] * len(table)))
 
 
 def labelled_items(folder: Path) -> pa.Table:

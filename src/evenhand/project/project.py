@@ -4,6 +4,7 @@ Each method imports what it needs, so that those which do not compute start at o
 """
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -185,9 +186,62 @@ class Project:
         """Make the changes, if any, and return the number of labels in each class."""
         return edits.edit_classes(self.path, as_names(add), rename, merge)
 
-    def status(self) -> Status:
-        """Counts, classes and settings."""
-        return status(self.path)
+    def status(self, *, estimate: bool | None = None) -> Status:
+        """Counts, classes, settings and the estimated accuracy.
+
+        That is left out if it is not yet known and `estimate` is false or, by default, costly.
+        """
+        return status(self.path, self.device, estimate=estimate)
+
+    def audit(self) -> list[dict[str, Any]]:
+        """The confirmed shortcuts and the likely ones, numbered, with examples from each side."""
+        from evenhand.project import verdicts
+
+        return verdicts.audit(self.path, self.device)
+
+    def judge(
+        self,
+        *,
+        confirm: int | Sequence[int] = (),
+        dismiss: int | Sequence[int] = (),
+        keyword: Names = None,
+        tags: Any = None,
+        encoding: str | None = None,
+    ) -> None:
+        """Confirm or dismiss findings of the last audit, or name a shortcut by a word or by tags.
+
+        `tags` is a table of `id` and `tag`, or a dict from id to tag.
+        """
+        from evenhand.project import verdicts
+
+        yes, no = (list(n) if isinstance(n, Sequence) else [n] for n in (confirm, dismiss))
+        verdicts.judge(
+            self.path, confirm=yes, dismiss=no, keywords=as_names(keyword), tags=tags,
+            encoding=encoding, device=self.device,
+        )  # fmt: skip
+
+    def to_tag(self, output: FilePath | None = None) -> "pd.DataFrame":
+        """The items whose tags would say most of a shortcut: `id`, content and an empty `tag`."""
+        from evenhand.project import outputs
+
+        path = outputs.checked_output(self.path, output)
+        if path and path.exists():
+            raise EvenhandError(f"{path} exists, and may hold tags. Write to a new file.")
+        return outputs.deliver(outputs.tagging_batch(self.path, self.device), path)
+
+    def report(self, output: FilePath | None = None) -> Path:
+        """Write the estimated accuracy and the audit as a page, by default in the project."""
+        from evenhand.report.project import write_report
+
+        path = Path(output).expanduser() if output else self.path / "report.html"
+        if path.suffix.lower() not in (".html", ".htm"):
+            raise EvenhandError(
+                f"The report is a web page. Give a name ending in .html, not {path}."
+            )
+        current = self.status(estimate=True)
+        learnt = sum(count > 0 for count in current["class_counts"].values()) > 1
+        write_report(path, self.path.name, dict(current), self.audit() if learnt else [])
+        return path
 
     def model(self) -> "Model":
         """A model trained on every label so far."""

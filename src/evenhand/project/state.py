@@ -8,7 +8,7 @@ from typing import Any
 from evenhand.data.columns import Columns
 from evenhand.errors import EvenhandError, listed
 from evenhand.project.log import Answer, Event, Item, Log
-from evenhand.training.settings import Training
+from evenhand.training.settings import CALIBRATED, Training
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +30,7 @@ class State:
     removed: set[int] = field(default_factory=set)
     answers: dict[int, Answer] = field(default_factory=dict)
     edit_of: dict[int, int] = field(default_factory=dict)  # An edit's row, to its original's.
+    shortcuts: dict[str, dict[str, Any]] = field(default_factory=dict)  # The latest word on each.
     declared: list[str] = field(default_factory=list)
     renamed: dict[str, str] = field(default_factory=dict)  # A former class name, to today's.
     imports: list[int] = field(default_factory=list)
@@ -46,6 +47,12 @@ class State:
     @property
     def training(self) -> Training:
         return Training.from_settings(self.settings)
+
+    @property
+    def calibrates(self) -> bool:
+        """Whether groups and confirmed shortcuts change the model."""
+        default = CALIBRATED if self.settings["strategy"] == "auto" else None
+        return (self.settings["objective"] or default) == CALIBRATED and not self.training.rectifier
 
     @property
     def size(self) -> int:
@@ -118,6 +125,8 @@ def replay(log: Log) -> State:
                 state.removed.difference_update(details["rows"])
             case "edits":
                 state.edit_of |= zip(details["rows"], details["originals"], strict=True)
+            case "shortcut":
+                state.shortcuts[details["key"]] = details
             case "declare":
                 state.declared += details["classes"]
                 state.renamed = {k: v for k, v in state.renamed.items() if k not in state.declared}

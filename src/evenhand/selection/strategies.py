@@ -124,7 +124,7 @@ AUTO = Strategy(
     ("probs", "embeddings"),
     _uncertain_and_spread,
     random_share=AUTO_RANDOM_SHARE,
-    objective="class-balanced",
+    objective="pool-calibrated",
     stand_ins=(
         Strategy("representative", ("embeddings",), _representative, AUTO_RANDOM_SHARE),
         replace(MARGIN, random_share=AUTO_RANDOM_SHARE),

@@ -4,17 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from evenhand.data.cache import Embeddings
-from evenhand.devices import shared_tensor
+from evenhand.devices import shared_tensor, threads_for
+from evenhand.progress import as_one_step
 from evenhand.selection.evidence import Rows
 from evenhand.training.learner import Fit, Lesson
-from evenhand.training.networks import Network, Scaler, new_head
-from evenhand.training.trainer import AddOn, Schedule
+from evenhand.training.networks import Head, Network, Scaler, new_head
+from evenhand.training.trainer import AddOn, Schedule, train
 
 BATCH_SIZE, VARIATIONAL_BATCH_SIZE = 2048, 128
+RATE = 0.3
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class HeadLearner:
         probs, heads = self.scaler.probs, [each.head for each in (*earlier, network)]
         return Fit(
             network=network,
-            probs=network.probs,
+            encode=lambda embeddings: embeddings,
             features=lambda rows: shared_tensor(self.embeddings[rows]),
             stages=lambda rows: [self.features(rows)],
             sources={
@@ -63,6 +66,24 @@ def teach_head(
     lesson.teach(network, lambda batch: [features[batch]], _schedule(lesson), add_ons)
 
 
+def linear_head(features: Tensor, targets: Tensor, penalty: float, steps: int = 100) -> Head:
+    """A logistic regression on (items, classes) targets, whose row sums weigh the items."""
+    network, count = (
+        Network.blank(features.shape[1], targets.shape[1]).to(features.device),
+        len(features),
+    )
+    schedule = Schedule(
+        steps=steps, batch_size=count, learning_rate=RATE, weight_decay=penalty / count
+    )
+    with threads_for(features.numel() * targets.shape[1]), as_one_step():
+        train(
+            network, lambda _: [features], targets, features.new_ones(count), schedule=schedule,
+            rng=np.random.default_rng(0),
+        )  # fmt: skip
+    assert isinstance(network.head, Head)
+    return network.head.requires_grad_(False)
+
+
 def _schedule(lesson: Lesson) -> Schedule:
     labels = len(lesson.rows)
     if lesson.training.rectifier:
@@ -75,7 +96,7 @@ def _schedule(lesson: Lesson) -> Schedule:
     return lesson.schedule(
         steps=100 if labels <= BATCH_SIZE else max(300, 20 * labels // BATCH_SIZE),
         batch_size=BATCH_SIZE,
-        rate=0.3,
+        rate=RATE,
         decay=penalty(labels, lesson.classes_seen) / labels,
     )
 

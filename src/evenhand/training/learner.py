@@ -92,19 +92,28 @@ class Fit:
     """A trained model and its evidence about the pool.
 
     `network` sits on the encoder's features, and `tuned` holds the encoder's weights that changed.
-    `probs` predicts for other items, given in the form in which the learner holds the pool.
+    `encode` gives the features of other items, in the form in which the learner holds the pool.
     For the pool's rows, `features` gives what `network` reads, and `stages` that once scaled, after
-    any features from earlier in the encoder. `measures` are the rectifier's `bias` and `shift`.
+    any features from earlier in the encoder. `pretrained` gives the features from before any
+    fine-tuning. `measures` are the rectifier's `bias` and `shift`.
     """
 
     network: Network
-    probs: Callable[[Any], NDArray[np.float32]]
+    encode: Callable[[Any], Any]
     features: Source
     stages: Callable[[slice | Rows], list[Tensor]]
     sources: Mapping[str, Source]
+    pretrained: Source | None = None
     checkpoints: Sequence[Source] = ()
     tuned: Mapping[str, Tensor] = field(default_factory=dict)
     measures: Mapping[str, float] = field(default_factory=dict)
+
+    def probs(self, inputs: Any) -> NDArray[np.float32]:
+        return self.network.probs(self.encode(inputs))
+
+    def of_rows(self, rows: Rows) -> Tensor:
+        """The model's probs for rows of the pool. Those that strategies read may be a teacher's."""
+        return self.network.encoder.probs([self.network.head], self.features(rows))[0]
 
 
 class Learner(Protocol):

@@ -1,6 +1,6 @@
 """One round: fit, gather evidence, select. Projects and simulations both run this."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
@@ -10,10 +10,24 @@ from numpy.typing import NDArray
 
 from evenhand.selection.evidence import Evidence, Rows
 from evenhand.selection.strategy import Batch, Request, Strategy
+from evenhand.training import suspicion
+from evenhand.training.calibration import Teacher, calibrated
 from evenhand.training.fitting import fit
 from evenhand.training.learner import Fit, Learner, Lesson, carries_on
-from evenhand.training.objectives import sample_weights
-from evenhand.training.settings import Training
+from evenhand.training.objectives import LEANING, sample_weights
+from evenhand.training.settings import CALIBRATED, Training
+from evenhand.training.slices import (
+    ALIKE,
+    Known,
+    Mixture,
+    Shortcut,
+    Shown,
+    association,
+    examples_of,
+    shown_rows,
+    sides_of,
+)
+from evenhand.training.survey import Survey
 from evenhand.training.weights import MemoryStore, Store
 
 UNLABELLED = NO_ROW = -1
@@ -26,6 +40,8 @@ class Pool:
     """All that a round may know of the items. `askable` is false for empty ones, among others.
 
     `edit_of` gives each counterfactual edit the row of its original, and any other item `NO_ROW`.
+    `shortcuts` are confirmed, `dismissed` ones are never to be corrected, and `tags` may yet be
+    too few to make one.
     """
 
     learner: Learner
@@ -34,6 +50,14 @@ class Pool:
     group_names: Callable[[], np.ndarray] | None
     edit_of: Rows | None = None
     store: Store = field(default_factory=MemoryStore)
+    shortcuts: Sequence[Shortcut] = ()
+    dismissed: Sequence[Shown] = ()
+    tags: Shown | None = None
+
+    @property
+    def known_shortcuts(self) -> list[Shortcut]:
+        grouped = self.groups is not None and self.groups.any()
+        return [*([Known(np.asarray(self.groups))] if grouped else []), *self.shortcuts]
 
     @cached_property
     def usable(self) -> NDArray[np.bool_]:
@@ -63,7 +87,9 @@ class Pool:
 class Round:
     """`labels` holds each row's class number, or `UNLABELLED`. It trains only if it must.
 
-    `given_in` holds the round in which each label came, for the methods that carry state.
+    `given_in` holds the round in which each label came, for the methods that carry state, and
+    `at_random` marks those that were drawn at random. Unless it is `selecting`, no checkpoints are
+    kept. With `suspicious`, it looks for a shortcut that nobody has named.
     """
 
     pool: Pool
@@ -74,6 +100,9 @@ class Round:
     training: Training
     seed: int
     given_in: NDArray[np.int64] | None = None
+    at_random: NDArray[np.bool_] | None = None
+    selecting: bool = True
+    suspicious: bool = True
 
     @cached_property
     def labelled(self) -> Rows:
@@ -97,17 +126,76 @@ class Round:
     def evidence(self) -> Evidence:
         if not (self.can_learn and self.strategy.needs):
             return Evidence(len(self.labels), {"embeddings": self.pool.learner.features})
-        return Evidence(len(self.labels), self.fit.sources, self.fit.checkpoints)
+        found, teacher = self._labels_fit, self._teacher
+        sources = {**found.sources, "probs": teacher.of_rows} if teacher else found.sources
+        return Evidence(len(self.labels), sources, found.checkpoints)
 
     @cached_property
     def fit(self) -> Fit:
-        return fit(self.pool.learner, self.lessons(), self.pool.store)
+        """The model. Under the calibrated objective, it is not the one that selects."""
+        if self._teacher and (self.pool.known_shortcuts or self.suspect):
+            return calibrated(self.survey, self._teacher)
+        if not self._two_heads:
+            return self._labels_fit
+        lesson = replace(self._lesson(self.labelled, self.seed, LEANING), keep_checkpoints=False)
+        return fit(self.pool.learner, [lesson], self.pool.store)
 
-    def model(self) -> Fit:
-        """The same fit, without the checkpoints that only selection needs."""
-        *earlier, last = self.lessons()
-        lessons = [*earlier, replace(last, keep_checkpoints=False)]
-        return fit(self.pool.learner, lessons, self.pool.store)
+    @cached_property
+    def survey(self) -> Survey:
+        pool = self.pool
+        random = np.zeros_like(pool.askable) if self.at_random is None else self.at_random
+        shown = shown_rows([*pool.shortcuts, *pool.dismissed, pool.tags])
+        return Survey.of(self._labels_fit, self._lesson(self.labelled, self.seed), random, shown)
+
+    @cached_property
+    def suspect(self) -> Mixture | None:
+        """A shortcut that nobody has named, so evident that the model is corrected for it."""
+        found = self._clusters
+        return found if found and suspicion.is_evident(self.survey, found) else None
+
+    def settled(self) -> "Round":
+        """A round to refit on part of the labels. It keeps the suspect, and stores nothing."""
+        shortcuts = list(self.pool.shortcuts)
+        if self.suspect:
+            shortcuts.append(examples_of(self.survey, self.suspect.sides(self.survey.features)))
+        pool = replace(self.pool, shortcuts=shortcuts, store=MemoryStore())
+        return replace(self, pool=pool, selecting=False, suspicious=False)
+
+    @property
+    def _calibrates(self) -> bool:
+        """The rectifier has a head of its own."""
+        wanted = (self.objective or self.strategy.objective) == CALIBRATED
+        return wanted and self.can_learn and not self.training.rectifier
+
+    @property
+    def _two_heads(self) -> bool:
+        """A plain head selects, since picking at a balanced one's boundary would push it further.
+
+        A second head costs next to nothing, unlike a second network.
+        """
+        return self._calibrates and not (self.training.tunes or self.strategy.aid)
+
+    @cached_property
+    def _teacher(self) -> Teacher | None:
+        """With no shortcut named, one that knows the clusters finds the exceptions to them."""
+        if self._calibrates and self.pool.known_shortcuts:
+            return Teacher(self.survey, self.pool.known_shortcuts)
+        return Teacher(self.survey, [self._clusters]) if self._clusters else None
+
+    @cached_property
+    def _clusters(self) -> Mixture | None:
+        testable = self.classes == 2 and len(self.labelled) >= suspicion.LEAST_LABELS
+        if not (testable and self.suspicious and self._two_heads) or self.pool.known_shortcuts:
+            return None
+        if not (found := suspicion.distinct_clusters(self.survey)):
+            return None
+        sides = found.sides(self.survey.features)
+        dismissed = (association(sides, sides_of(self.survey, s)) for s in self.pool.dismissed)
+        return None if any(value >= ALIKE for value in dismissed) else found
+
+    @cached_property
+    def _labels_fit(self) -> Fit:
+        return fit(self.pool.learner, self.lessons(), self.pool.store)
 
     def lessons(self) -> list[Lesson]:
         """Today's labels and, for a method that carries on, first those of each earlier round."""
@@ -133,9 +221,11 @@ class Round:
             lessons.append(replace(lesson, key=key.hex()))
         return lessons
 
-    def _lesson(self, rows: Rows, seed: int) -> Lesson:
+    def _lesson(self, rows: Rows, seed: int, objective: str | None = None) -> Lesson:
         strategy, targets = self.strategy, self.labels[rows]
-        objective = self.objective or strategy.objective
+        objective = objective or (
+            "plain" if self._two_heads else self.objective or strategy.objective
+        )
         groups = self.pool.groups if objective == "group-balanced" else None
         return Lesson(
             rows=rows,
@@ -149,7 +239,7 @@ class Round:
             usable=self.pool.usable,
             originals=self._originals(rows),
             aid=strategy.aid,
-            keep_checkpoints="trajectory" in strategy.needs and strategy.aid is None,
+            keep_checkpoints=self.selecting and "trajectory" in strategy.needs and not strategy.aid,
         )
 
     def _originals(self, rows: Rows) -> Rows | None:

@@ -16,6 +16,8 @@ PARTS = ("head", "last-block", "all")
 OPTIMISERS = ("adam", "sgd")
 RATE_SHAPES = ("settling", "constant", "cosine")
 CHECKPOINTS = 10
+# The objective that balances the classes, and then corrects the head for any shortcut.
+CALIBRATED = "pool-calibrated"
 
 
 @dataclass(frozen=True, kw_only=True)

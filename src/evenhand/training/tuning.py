@@ -82,8 +82,9 @@ class Tuner:
         return Fit(
             network=network.top,
             tuned=network.changed_weights(),
-            probs=lambda inputs: last.probs(inputs).cpu().numpy(),
+            encode=lambda inputs: features_of(last.backbone, inputs),
             features=features,
+            pretrained=_Features(self.backbone, self.inputs) if self.backbone.pretrained else None,
             stages=lambda rows: last.stages_of(self.inputs.subset(rows)),
             sources={
                 "embeddings": features,

@@ -1,0 +1,66 @@
+"""A project's estimated accuracy, as plain values that `status` and `report` show."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evenhand.evaluation.estimates import Estimator
+from evenhand.project.learning import Session
+from evenhand.project.shortcuts import side_names
+from evenhand.training.slices import sides_of
+
+MOST_DOUBTFUL, MOST_SUBGROUPS = 50, 200
+
+
+def estimate(folder: Path, device: str | None) -> dict[str, Any]:
+    session = Session.open(folder, device)
+    current, classes = session.round, list(session.state.classes)
+    estimator, targets = Estimator(current), current.labels[current.labelled]
+    cells = [
+        {"class": name, "group": None, **asdict(estimator.within(targets == number))}
+        for number, name in enumerate(classes)
+        if number in targets
+    ]
+    groups, subgroups = _groups(session), []
+    if groups is not None:
+        pairs, counts = np.unique(np.rec.fromarrays([targets, groups]), return_counts=True)
+        for number, name in np.sort(pairs[np.argsort(-counts)[:MOST_SUBGROUPS]]).tolist():
+            figure = estimator.within((targets == number) & (groups == name))
+            subgroups.append({"class": classes[number], "group": name, **asdict(figure)})
+    doubtful, progress = estimator.doubtful()[:MOST_DOUBTFUL], estimator.progress()
+    shown = session.shown(np.array([row for row, _, _ in doubtful], dtype=np.int64))
+    return {
+        **asdict(estimator.overall()),
+        "per_class": cells,
+        "per_group": subgroups,
+        "worst_group": _worst(subgroups or cells),
+        "progress": progress and asdict(progress),
+        "doubtful": [
+            item | {"label": classes[current.labels[row]], "likelier": classes[n], "probability": p}
+            for item, (row, n, p) in zip(shown, doubtful, strict=True)
+        ],
+        "corrects_unnamed_shortcut": current.suspect is not None,
+    }
+
+
+def _groups(session: Session) -> np.ndarray | None:
+    """For each labelled item: its group, and its side of each confirmed shortcut."""
+    current, parts = session.round, []
+    if current.pool.group_names:
+        parts.append(current.pool.group_names()[current.labelled].tolist())
+    for definition, shortcut in session.shortcuts.confirmed:
+        survey, names = current.survey, side_names(definition, session.content)
+        parts.append([names[n] for n in sides_of(survey, shortcut)[survey.labelled].tolist()])
+    return np.array([" / ".join(names) for names in zip(*parts, strict=True)]) if parts else None
+
+
+def _worst(cells: list[dict[str, Any]]) -> dict[str, Any]:
+    """The weakest of the cells that can be judged, and how many cannot."""
+    judged = [cell for cell in cells if cell["accuracy"] is not None]
+    unknown = {"too_few_to_tell": len(cells) - len(judged)}
+    if not judged:
+        return {"accuracy": None, "interval": None, **unknown}
+    low, high = (min(cell["interval"][end] for cell in judged) for end in (0, 1))
+    return min(judged, key=lambda cell: cell["accuracy"]) | {"interval": (low, high), **unknown}
