@@ -18,7 +18,7 @@ SIZES, BATCH, PROJECTS = (120, 240, 420, 660), 60, 10
 
 @as_one_step()
 def project(task, groups, seed, size):
-    run = rounds(task, 1000 * size + seed, groups=groups, start=BATCH)
+    run = rounds(task, 100 * size + seed, groups=groups, start=BATCH)
     current = next(each for each in run if len(each.labelled) == size)
     (vectors, truth, _), (_, pool, _) = task.held_out, task.pool
     right, estimator = current.fit.probs(vectors).argmax(axis=1) == truth, Estimator(current)

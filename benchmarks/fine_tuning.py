@@ -11,11 +11,9 @@ LABELS, SCORED = 300, 500
 MINILM, DISTILBERT = "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilbert-base-uncased"
 CASES = [
     ("trec", MINILM),
-    ("sst2", MINILM),
     ("trec", DISTILBERT),
     ("cifar10", "microsoft/resnet-18:64"),
     ("cifar10", "microsoft/resnet-50:64"),
-    ("cifar10", "facebook/dinov2-small:84"),
 ]
 
 

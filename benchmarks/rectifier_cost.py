@@ -16,8 +16,8 @@ FORMS = ["entropy", "entropy+control", "entropy+rectify"]
 # The recipe, its data set, and how many rounds to time after the first, which has no memorisation.
 CASES = {
     "head on embeddings": ("table1", "trec", 8),
-    "fine-tuned MiniLM": ("table1-tuned", "trec", 3),
-    "small CNN": ("cifar10-baselines", "cifar10", 3),
+    "fine-tuned MiniLM": ("table1-tuned", "trec", 2),
+    "small CNN": ("cifar10-baselines", "cifar10", 2),
 }
 
 

@@ -16,9 +16,8 @@ def make_pool(folder, size):
     centres = 0.15 * rng.standard_normal((CLASSES, DIMENSIONS), dtype=np.float32)
     vectors = centres[truth] + rng.standard_normal((size, DIMENSIONS), dtype=np.float32)
     pool = pd.DataFrame({"id": range(size), "text": "an item", "vector": list(vectors)})
-    pool.to_parquet(folder / "pool.parquet")
     labels = pool[["id"]].assign(label=truth)
-    labels[:LABELLED].to_csv(folder / "start.csv", index=False)
+    pool.assign(label=labels["label"].astype(str)[:LABELLED]).to_parquet(folder / "pool.parquet")
     labels[LABELLED : LABELLED + BATCH].to_csv(folder / "more.csv", index=False)
 
 
@@ -27,16 +26,18 @@ def measure(folder, size):
     folder.mkdir()
     make_pool(folder, size)
     project, pool, seconds = folder / "project", folder / "pool.parquet", defaultdict(list)
-    seconds["init"] = [evenhand("init", project, pool, "--embedding", "vector", "--id", "id")[0]]
-    evenhand("label", project, folder / "start.csv")
+    roles = ["--embedding", "vector", "--id", "id", "--label", "label", "--labels-are-random"]
+    seconds["init"] = [evenhand("init", project, pool, *roles)[0]]
     for seed in range(REPEATS):
         # A new seed each time, so that no batch comes ready-made from the log.
         ask = ["next", project, "-k", BATCH, "--seed", seed, "--strategy"]
         commands = {
             "--help": ["--help"],
-            "status": ["status", project],
+            "status --no-estimate": ["status", project, "--no-estimate"],
             "label": ["label", project, folder / "more.csv"],
             "undo": ["undo", project],
+            "status, with a new estimate": ["status", project],
+            "audit": ["audit", project],
             "export": ["export", project, "-o", folder / "labels.parquet"],
             **{f"next, {name}": [*ask, name] for name in ("margin", "dial", "auto")},
             "next, asked again": [*ask, "auto"],

@@ -19,7 +19,8 @@ SETS = {
 }
 RUNS = {
     "plain": "random,margin,entropy,least-confidence,ratio,dial",
-    "class-balanced": "random,margin,auto",
+    "class-balanced": "random,margin",
+    "pool-calibrated": "auto",
 }
 
 

@@ -70,8 +70,8 @@ class Estimator:
             return self.within(np.ones_like(self._right))
         luck = weights @ confidence - self._now.sampled.max(axis=2).mean()
         accuracy = float(np.clip(weights @ self._right - shared / spread * luck, 0, 1))
-        explained = min(shared**2 / (own * spread), 0.5)
-        return _figure(accuracy, _effective(weights) / (1 - explained), int(self._random.sum()))
+        # The interval is not narrowed for that: the five models differ from the one by as much.
+        return _figure(accuracy, _effective(weights), int(self._random.sum()))
 
     def within(self, members: NDArray[np.bool_]) -> Figure:
         """The accuracy on some of the labelled items' kind, such as a class."""

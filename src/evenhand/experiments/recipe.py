@@ -96,8 +96,9 @@ def _lineage(name: str, folder: Path, small: bool, depth: int) -> list[Table]:
     """The recipe's table, after those that it extends."""
     if not depth:
         raise EvenhandError(f"The recipe {name} extends itself. Break the circle.")
-    path = folder / name if name.endswith(".toml") else FOLDER / f"{name}.toml"
-    if not (name.endswith(".toml") or path.is_file()):
+    is_file = name.lower().endswith(".toml")
+    path = folder / name if is_file else FOLDER / f"{name}.toml"
+    if not (is_file or path.is_file()):
         check_choice("recipe", name, recipe_names())
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))

@@ -22,10 +22,8 @@ def sample_weights(
 ) -> NDArray[np.float32]:
     """Weights of mean one that give each class, or each class within each group, an equal say."""
     if objective == LEANING:
-        weights: NDArray[np.float32] = (
-            sample_weights("class-balanced", targets, None) ** LEANING_POWER
-        )
-        return (weights / weights.mean()).astype(np.float32)
+        weights = sample_weights("class-balanced", targets, None) ** LEANING_POWER
+        return np.asarray(weights / weights.mean(), dtype=np.float32)
     check_objective(objective, has_groups=groups is not None)
     cells = np.zeros_like(targets) if objective == "plain" else targets
     if objective == "group-balanced" and groups is not None:
