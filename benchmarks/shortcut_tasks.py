@@ -165,7 +165,7 @@ def adult(options, rng, clean=False):
 
 def plain_text(name, options, rng):
     table = load_texts(name, options.data, pool=5000, held_out=2500)
-    return encoded(options, table.assign(group="all"))
+    return encoded(options, table.drop(columns=["id", "edit_of"]).assign(group="all"))
 
 
 FIVE = {"framed": framed, "noisy": noisy, "sources": sources, "hate": hate, "adult": adult}
@@ -180,6 +180,7 @@ CONTROLS = {
 def table_of(name, options):
     path = options.work / f"{name}.parquet"
     if not path.exists():
-        table = (FIVE | MORE | CONTROLS)[name](options, np.random.default_rng(0))
+        build = (FIVE | MORE | CONTROLS).get(name, partial(plain_text, name))
+        table = build(options, np.random.default_rng(0))
         table.sample(frac=1, random_state=0).to_parquet(path, index=False)
     return pd.read_parquet(path)

@@ -17,7 +17,8 @@ from evenhand.evaluation.findings import clusterings, to_tag
 from evenhand.progress import as_one_step
 from evenhand.selection.strategies import STRATEGIES
 from evenhand.training.heads import HeadLearner
-from evenhand.training.round import UNLABELLED, Pool, Round
+from evenhand.training.pool import UNLABELLED, Pool
+from evenhand.training.round import Round
 from evenhand.training.settings import Training
 from evenhand.training.slices import Shown, association, examples_of
 

@@ -11,7 +11,7 @@ from test_shortcuts import planted, predictions, round_on
 from evenhand import Project
 from evenhand.evaluation.estimates import Estimator, draw_weights
 from evenhand.training.heads import HeadLearner
-from evenhand.training.round import UNLABELLED
+from evenhand.training.pool import UNLABELLED
 
 
 def test_the_weights_are_unbiased_however_the_other_labels_were_chosen():

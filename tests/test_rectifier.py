@@ -22,8 +22,8 @@ from evenhand import EvenhandError, Project, load_model, simulate
 from evenhand.selection.strategies import STRATEGIES
 from evenhand.training import rectification
 from evenhand.training.heads import HeadLearner
+from evenhand.training.pool import UNLABELLED
 from evenhand.training.rectification import fluctuation_restriction, uncertainty_consistency
-from evenhand.training.round import UNLABELLED
 from evenhand.training.settings import Rectifier, Training
 from evenhand.training.variational import VariationalHead, aggregate, correction, divergence
 

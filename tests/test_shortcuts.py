@@ -20,7 +20,8 @@ from evenhand.evaluation.clues import column_sides, containing
 from evenhand.selection.strategies import AUTO
 from evenhand.training.calibration import evened
 from evenhand.training.heads import HeadLearner, linear_head
-from evenhand.training.round import UNLABELLED, Pool, Round
+from evenhand.training.pool import UNLABELLED, Pool
+from evenhand.training.round import Round
 from evenhand.training.settings import Training
 from evenhand.training.slices import along_the_classes, association
 from evenhand.training.suspicion import logistic_regression
@@ -320,3 +321,26 @@ def test_images_are_corrected_and_shown(encoder, train, tmp_path):
         assert job.report().read_text().count("data:image/jpeg") >= 8
     job.set(group="site")
     assert job.evaluate(data[is_test]).worst_group_accuracy > before + 0.1
+
+
+@pytest.mark.parametrize("labels", [2, 120])
+@pytest.mark.parametrize("width", [1, 5])
+@pytest.mark.parametrize("distinct", [1, 2, 150])
+def test_degenerate_pools_stop_nothing(distinct, width, labels, tmp_path):
+    rows = np.arange(150)
+    vectors = np.random.default_rng(0).normal(size=(distinct, width))[rows % distinct]
+    truth = pd.Series(np.array(["a", "b"])[rows % 2]).where(rows < labels)
+    data = pd.DataFrame({"key": rows, "vector": list(vectors), "truth": truth, "site": rows % 3})
+    options = {"embedding": "vector", "id": "key", "label": "truth", "labels_are_random": True}
+    job = Project.init(tmp_path / "p", data, **options)
+    for change in (
+        lambda: job.judge(tags={n: n // 3 % 2 for n in range(30)}),
+        lambda: job.set(group="site"),
+        None,
+    ):
+        assert job.predict(data)["confidence"].between(0.5, 1).all()
+        assert len(job.next(3)) == (3 if distinct == 150 else 0)
+        assert "nan" not in job.report().read_text().split()
+        assert len(job.to_tag()) <= 20
+        if change:
+            change()

@@ -11,7 +11,8 @@ from evenhand.experiments.arms import Arm
 from evenhand.experiments.runs import Run
 from evenhand.experiments.task import load_task
 from evenhand.selection.strategies import STRATEGIES
-from evenhand.training.round import UNLABELLED, Round
+from evenhand.training.pool import UNLABELLED
+from evenhand.training.round import Round
 from evenhand.training.settings import Training
 
 

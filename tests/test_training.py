@@ -12,7 +12,8 @@ from evenhand.selection.strategies import STRATEGIES
 from evenhand.training.heads import HeadLearner, penalty
 from evenhand.training.networks import SCALING_SAMPLE, Head, Network
 from evenhand.training.objectives import sample_weights
-from evenhand.training.round import UNLABELLED, Pool, Round
+from evenhand.training.pool import UNLABELLED, Pool
+from evenhand.training.round import Round
 from evenhand.training.settings import Training
 from evenhand.training.trainer import AddOn, Checkpoints, Schedule, train
 

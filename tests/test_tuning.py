@@ -18,7 +18,8 @@ from evenhand.data.inputs import Inputs, Padded
 from evenhand.selection.strategies import STRATEGIES
 from evenhand.training import learner, tuned, tuning
 from evenhand.training.augmentation import shift_and_mirror
-from evenhand.training.round import UNLABELLED, Pool, Round
+from evenhand.training.pool import UNLABELLED, Pool
+from evenhand.training.round import Round
 from evenhand.training.settings import Training
 from evenhand.training.winograd import WinogradConvolution, with_winograd
 

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from evenhand.evaluation.metrics import normal_margin, wilson_interval
 from evenhand.progress import as_one_step, progress
 from evenhand.selection.evidence import Rows
-from evenhand.training.round import UNLABELLED, Round
+from evenhand.training.pool import UNLABELLED
+from evenhand.training.round import Round
 
 FOLDS, POOL_SAMPLE = 5, 2000
 LEAST_IN_CELL = 10

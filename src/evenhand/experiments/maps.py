@@ -3,7 +3,8 @@
 import numpy as np
 
 from evenhand.data.content import Rows
-from evenhand.training.round import UNLABELLED, Round
+from evenhand.training.pool import UNLABELLED
+from evenhand.training.round import Round
 
 MOST_OF_A_KIND = {"never asked": 150, "unlabelled": 400, "labelled": 150, "picked": 100}
 PERPLEXITY, ITERATIONS = 30, 500

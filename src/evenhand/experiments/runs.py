@@ -20,7 +20,8 @@ from evenhand.files import replacing
 from evenhand.progress import as_one_step
 from evenhand.selection.strategies import find_strategy
 from evenhand.selection.strategy import RANDOM, Batch
-from evenhand.training.round import UNLABELLED, Round
+from evenhand.training.pool import UNLABELLED
+from evenhand.training.round import Round
 
 # A finished round: its `scores`, those of its `subgroups`, the `picks` that it went on to and how
 # each was `drawn`, and perhaps its `map`.

@@ -10,7 +10,7 @@ from evenhand.data.content import Items, Rows
 from evenhand.data.names import loose, match
 from evenhand.data.roles import Roles
 from evenhand.errors import EvenhandError, counted, listed, notice
-from evenhand.training.round import NO_ROW
+from evenhand.training.pool import NO_ROW
 
 TEST_SHARE = 0.25
 VALIDATION = ["val", "valid", "validation", "dev"]

@@ -27,7 +27,7 @@ from evenhand.errors import EvenhandError, listed
 from evenhand.experiments.splitting import TEST_SHARE, Split, split_rows
 from evenhand.training.heads import HeadLearner
 from evenhand.training.learner import Learner
-from evenhand.training.round import NO_ROW, UNLABELLED, Pool
+from evenhand.training.pool import NO_ROW, UNLABELLED, Pool
 from evenhand.training.settings import Training
 from evenhand.training.tuning import Tuner
 

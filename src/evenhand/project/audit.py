@@ -47,29 +47,17 @@ def findings(session: Session) -> list[dict[str, Any]]:
 def _clusters(session: Session) -> Iterator[tuple[Definition, Tensor, str]]:
     current = session.round
     survey, suspect = current.survey, current.suspect
-    for sides in clusterings(current):
-        shown = examples_of(survey, sides)
-        rows = session.rows[shown.rows].tolist()
-        names = np.array(
-            [
-                f"cluster {n + 1:0{len(str(int(sides.max()) + 1))}}"
-                for n in range(int(sides.max()) + 1)
-            ]
-        )
-        key = f"clusters:{sha256(sides.cpu().numpy().tobytes()).hexdigest()[:16]}"
+    for found in clusterings(current):
+        sides = (found.bincount() > 0).cumsum(dim=0)[found] - 1  # With no number left unused.
+        shown, digits = examples_of(survey, sides), len(str(int(sides.max()) + 1))
         definition = {
-            "key": key,
+            "key": f"clusters:{sha256(sides.cpu().numpy().tobytes()).hexdigest()[:16]}",
             "kind": "clusters",
-            "rows": rows,
-            "sides": names[shown.sides].tolist(),
+            "rows": session.rows[shown.rows].tolist(),
+            "sides": [f"cluster {number + 1:0{digits}}" for number in shown.sides],
         }
         corrected = suspect and association(sides, suspect.sides(survey.features)) >= ALIKE
-        # Numbered as the definition's names are, of which an empty cluster has none.
-        yield (
-            definition,
-            (sides.bincount() > 0).cumsum(dim=0)[sides] - 1,
-            "corrected" if corrected else "suspected",
-        )
+        yield definition, sides, "corrected" if corrected else "suspected"
 
 
 def _named(session: Session, clues: Clues) -> list[tuple[Definition, Tensor, str]]:
@@ -102,18 +90,15 @@ def _sides(
     """The largest sides. `exceptions` are labelled items that are not of the side's usual class."""
     survey, classes = session.round.survey, list(session.state.classes)
     names, targets = side_names(definition, session.content), survey.targets.cpu().numpy()
-    fair, rng, described = (
-        np.isin(np.arange(len(targets)), survey.fair),
-        np.random.default_rng(0),
-        [],
-    )
+    fair = np.isin(np.arange(len(targets)), survey.fair)
+    rng, described = np.random.default_rng(0), []
     for side, size in Counter(sides.tolist()).most_common(MOST_SIDES):
         members, labelled = sides == side, sides[survey.labelled] == side
         counts = Counter(
             targets[labelled & fair].tolist() or targets[labelled].tolist()
         ).most_common()
         odd = np.flatnonzero(labelled & (targets != (counts[0][0] if counts else -1)))
-        # The nearest to the side's centre, so that none is merely on the border.
+        # Items from deep within the side, so that none is merely on the border.
         centre = survey.features[members].mean(dim=0) - survey.features.mean(dim=0)
         depth = (survey.features @ centre).cpu().numpy()
         odd = odd[np.argsort(-depth[survey.labelled[odd]])]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 
 from evenhand.data.cache import Embeddings
 from evenhand.data.cells import tidy_texts
@@ -24,7 +25,8 @@ from evenhand.selection.strategy import RANDOM
 from evenhand.training.heads import HeadLearner
 from evenhand.training.learner import carries_on
 from evenhand.training.model import Model
-from evenhand.training.round import NO_ROW, UNLABELLED, Pool, Round
+from evenhand.training.pool import NO_ROW, UNLABELLED, Pool
+from evenhand.training.round import Round
 from evenhand.training.weights import FolderStore
 
 
@@ -90,7 +92,7 @@ class Session:
     def shown(self, rows: Rows) -> list[dict[str, Any]]:
         """The `id` of each of these rows of the pool, and its `content` as a line of text."""
         table = items_table(self.folder, self.state, self.rows[rows].tolist())
-        names = [n for n in table.column_names[1:] if not str(table[n].type).endswith(">")]
+        names = [n for n in table.column_names[1:] if not pa.types.is_nested(table[n].type)]
         named = self.state.columns.kind in ("table", "embedding")
         columns = [[f"{n}: {v}" if named else v for v in tidy_texts(table, n)] for n in names]
         return [

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any, Protocol
 
 import numpy as np
@@ -57,6 +58,13 @@ class Lesson:
     @property
     def classes_seen(self) -> int:
         return len(np.unique(self.targets))
+
+    def digest(self, earlier: bytes, fingerprints: NDArray[np.int64]) -> bytes:
+        """Of all that decides the trained weights, given that of what went before."""
+        settings = repr((self.training, self.aid, self.classes, self.seed)).encode()
+        arrays = (fingerprints[self.rows], self.targets, self.weights, self.originals)
+        values = b"".join(array.tobytes() for array in arrays if array is not None)
+        return sha256(earlier + settings + values).digest()
 
     def schedule(self, *, steps: int, batch_size: int, rate: float, decay: float = 0) -> Schedule:
         """The settings, with these wherever they leave the choice open."""

@@ -1,9 +1,7 @@
 """One round: fit, gather evidence, select. Projects and simulations both run this."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from hashlib import sha256
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,74 +11,23 @@ from evenhand.selection.strategy import Batch, Request, Strategy
 from evenhand.training import suspicion
 from evenhand.training.calibration import Teacher, calibrated
 from evenhand.training.fitting import fit
-from evenhand.training.learner import Fit, Learner, Lesson, carries_on
+from evenhand.training.learner import Fit, Lesson, carries_on
 from evenhand.training.objectives import LEANING, sample_weights
+from evenhand.training.pool import UNLABELLED, Pool
 from evenhand.training.settings import CALIBRATED, Training
 from evenhand.training.slices import (
     ALIKE,
-    Known,
     Mixture,
-    Shortcut,
-    Shown,
     association,
     examples_of,
     shown_rows,
     sides_of,
 )
 from evenhand.training.survey import Survey
-from evenhand.training.weights import MemoryStore, Store
+from evenhand.training.weights import MemoryStore
 
-UNLABELLED = NO_ROW = -1
 # Far enough apart that no two runs share the seed of a round.
 SEEDS_APART = 1_000_003
-
-
-@dataclass(frozen=True)
-class Pool:
-    """All that a round may know of the items. `askable` is false for empty ones, among others.
-
-    `edit_of` gives each counterfactual edit the row of its original, and any other item `NO_ROW`.
-    `shortcuts` are confirmed, `dismissed` ones are never to be corrected, and `tags` may yet be
-    too few to make one.
-    """
-
-    learner: Learner
-    fingerprints: NDArray[np.int64]
-    askable: NDArray[np.bool_]
-    group_names: Callable[[], np.ndarray] | None
-    edit_of: Rows | None = None
-    store: Store = field(default_factory=MemoryStore)
-    shortcuts: Sequence[Shortcut] = ()
-    dismissed: Sequence[Shown] = ()
-    tags: Shown | None = None
-
-    @property
-    def known_shortcuts(self) -> list[Shortcut]:
-        grouped = self.groups is not None and self.groups.any()
-        return [*([Known(np.asarray(self.groups))] if grouped else []), *self.shortcuts]
-
-    @cached_property
-    def usable(self) -> NDArray[np.bool_]:
-        """What may serve as unlabelled data. Edits may not: they come only with labels."""
-        return np.ones_like(self.askable) if self.edit_of is None else self.edit_of == NO_ROW
-
-    @cached_property
-    def digest(self) -> bytes:
-        return sha256(self.fingerprints.tobytes() + self.usable.tobytes()).digest()
-
-    @cached_property
-    def groups(self) -> NDArray[np.int64] | None:
-        """Each row's group number. The names are read only if training asks for them."""
-        return np.unique(self.group_names(), return_inverse=True)[1] if self.group_names else None
-
-    def candidates(self, answered: NDArray[np.bool_]) -> Rows:
-        """One askable row of each content that has no answer yet."""
-        rows = np.flatnonzero(self.askable)
-        rows = rows[~np.isin(self.fingerprints[rows], self.fingerprints[answered])]
-        contents = np.sort(self.fingerprints[rows])
-        if (contents[1:] != contents[:-1]).all():  # No copies, and far quicker to tell.
-            return rows
-        return np.sort(rows[np.unique(self.fingerprints[rows], return_index=True)[1]])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -209,15 +156,7 @@ class Round:
         lessons = []
         for number, rows in enumerate(stages):
             lesson = self._lesson(rows, self.seed + SEEDS_APART * number)
-            settings = repr((lesson.training, lesson.aid, lesson.classes, lesson.seed)).encode()
-            arrays = (
-                self.pool.fingerprints[rows],
-                lesson.targets,
-                lesson.weights,
-                lesson.originals,
-            )
-            values = b"".join(array.tobytes() for array in arrays if array is not None)
-            key = sha256(key + settings + values).digest()
+            key = lesson.digest(key, self.pool.fingerprints)
             lessons.append(replace(lesson, key=key.hex()))
         return lessons
 
@@ -237,15 +176,7 @@ class Round:
             ),
             seed=seed,
             usable=self.pool.usable,
-            originals=self._originals(rows),
+            originals=self.pool.originals(rows),
             aid=strategy.aid,
             keep_checkpoints=self.selecting and "trajectory" in strategy.needs and not strategy.aid,
         )
-
-    def _originals(self, rows: Rows) -> Rows | None:
-        if self.pool.edit_of is None:
-            return None
-        originals = self.pool.edit_of[rows]
-        paired = np.isin(originals, rows)
-        positions = np.where(paired, rows.searchsorted(originals), np.arange(len(rows)))
-        return positions if paired.any() else None
