@@ -374,3 +374,16 @@ def test_mistakes_in_a_simulation_are_named(blobs, tmp_path, options, message):
     data = blobs.assign(part=np.where(blobs.index < 120, "train", "test"))
     with pytest.raises(EvenhandError, match=message):
         simulate(data, tmp_path, embedding="vector", label="truth", **options)
+
+
+@pytest.mark.parametrize("strategy", ["entropy", "counteral", "tidal"])
+def test_a_project_stores_networks_with_batch_normalisation(image_folder, tmp_path, strategy):
+    options = {"encoder": "small-cnn:8", "train": "all", "steps": 30, "strategy": strategy}
+    project = Project.init(tmp_path / "p", image_folder, rectify=True, **options)
+    for _ in range(3):
+        project.label({name: name.split("/")[0] for name in project.next(6)["id"]})
+    predicted = project.predict(image_folder)
+    assert (predicted["prediction"] == predicted["id"].str.split("/").str[0]).all()
+    assert project.predict(image_folder).equals(predicted)
+    shutil.rmtree(project.path / "cache")
+    pd.testing.assert_frame_equal(project.predict(image_folder), predicted, atol=1e-4)

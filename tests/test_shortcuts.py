@@ -17,7 +17,7 @@ from evenhand import EvenhandError, Project, load_model, simulate
 from evenhand.data.cache import Embeddings
 from evenhand.data.content import Content
 from evenhand.evaluation.clues import column_sides, containing
-from evenhand.selection.strategies import AUTO
+from evenhand.selection.strategies import AUTO, STRATEGIES
 from evenhand.training.calibration import evened
 from evenhand.training.heads import HeadLearner, linear_head
 from evenhand.training.pool import UNLABELLED, Pool
@@ -149,6 +149,13 @@ def test_a_group_that_is_no_shortcut_does_no_harm(kind):
     current = round_on(pool, groups=groups.get(kind, pool["site"]))
     plain = (predictions(replace(current, objective="plain"), FAIR) == FAIR["truth"]).mean()
     assert (predictions(current, FAIR) == FAIR["truth"]).mean() > plain - 0.02
+
+
+def test_noise_stability_compares_a_network_with_itself_and_not_with_the_teacher():
+    pool, method = planted(), {"strategy": STRATEGIES["noise-stability"]}
+    current = replace(round_on(pool, groups=pool["site"]), objective="pool-calibrated", **method)
+    sources = current.evidence().sources
+    assert (sources["samples"](slice(None)) - sources["probs"](slice(None))).abs().max() < 0.01
 
 
 def test_several_columns_with_missing_and_rare_values(tmp_path):

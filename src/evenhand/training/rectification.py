@@ -86,7 +86,9 @@ def memorise(
 def averaged(teacher: Weights, student: Weights, decay: float) -> Weights:
     """The exponential moving average, of normalisation's statistics too."""
     return {
-        name: values.lerp(teacher[name].to(values), decay) if values.is_floating_point() else values
+        name: values.lerp(teacher[name].to(values), decay)
+        if values.is_floating_point()
+        else values.clone()
         for name, values in student.items()
     }
 

@@ -73,7 +73,9 @@ class Round:
     def evidence(self) -> Evidence:
         if not (self.can_learn and self.strategy.needs):
             return Evidence(len(self.labels), {"embeddings": self.pool.learner.features})
-        found, teacher = self._labels_fit, self._teacher
+        # Samples are compared with the probs of the network that they were drawn from.
+        found = self._labels_fit
+        teacher = None if "samples" in self.strategy.needs else self._teacher
         sources = {**found.sources, "probs": teacher.of_rows} if teacher else found.sources
         return Evidence(len(self.labels), sources, found.checkpoints)
 
