@@ -11,7 +11,7 @@ from evenhand.data.cache import Embeddings
 from evenhand.selection.strategies import STRATEGIES
 from evenhand.training.heads import HeadLearner, penalty
 from evenhand.training.networks import SCALING_SAMPLE, Head, Network
-from evenhand.training.objectives import sample_weights
+from evenhand.training.objectives import LEANING, sample_weights
 from evenhand.training.pool import UNLABELLED, Pool
 from evenhand.training.round import Round
 from evenhand.training.settings import Training
@@ -112,6 +112,12 @@ def test_cpu_and_gpu_agree(strategy):
         for device in ("cpu", "cuda")
     )
     assert len(cpu & gpu) >= 18
+
+
+def test_leaning_balances_few_labels_fully_and_many_half_way():
+    for repeats, ratio in ((1, 4), (12, 4), (48, 2), (999, 2)):
+        weights = sample_weights(LEANING, np.tile([0, 0, 0, 0, 1], repeats), None)
+        assert (weights.mean(), weights[4] / weights[0]) == pytest.approx((1, ratio), rel=1e-5)
 
 
 def test_worked_weights():

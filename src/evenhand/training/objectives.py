@@ -7,8 +7,9 @@ from evenhand.errors import EvenhandError, check_choice
 from evenhand.training.settings import CALIBRATED
 
 OBJECTIVES = ("plain", "class-balanced", "group-balanced", CALIBRATED)
-# Half-way to class-balanced. All the way would cost over a point on uneven classes.
-LEANING, LEANING_POWER = "leaning", 0.5
+# Class-balanced while labels are so few that their counts are mostly chance. From four times as
+# many it goes half-way, since all the way would cost over a point on uneven classes.
+LEANING, FEW_PER_CLASS = "leaning", 30
 
 
 def check_objective(objective: str, *, has_groups: bool) -> None:
@@ -22,7 +23,8 @@ def sample_weights(
 ) -> NDArray[np.float32]:
     """Weights of mean one that give each class, or each class within each group, an equal say."""
     if objective == LEANING:
-        weights = sample_weights("class-balanced", targets, None) ** LEANING_POWER
+        power = np.clip((FEW_PER_CLASS * len(np.unique(targets)) / len(targets)) ** 0.5, 0.5, 1)
+        weights = sample_weights("class-balanced", targets, None) ** power
         return np.asarray(weights / weights.mean(), dtype=np.float32)
     check_objective(objective, has_groups=groups is not None)
     cells = np.zeros_like(targets) if objective == "plain" else targets
