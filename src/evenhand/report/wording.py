@@ -20,11 +20,12 @@ def figure(cell: dict[str, Any]) -> str:
 def headlines(estimate: dict[str, Any]) -> list[str]:
     worst, progress = estimate["worst_group"], estimate["progress"]
     kind = "group" if estimate["per_group"] else "class"
-    weakest = f"Worst {kind}: {figure(worst)}"
+    weakest = figure(worst)
     if worst["accuracy"] is not None:
         weakest += f", for {' in '.join(filter(None, (worst['class'], worst['group'])))}"
         if unknown := worst["too_few_to_tell"]:
-            weakest += f"; {unknown} more with too few random labels may be worse"
+            weakest = f"unknown, with too few labels to tell for {unknown}. Of the rest: {weakest}"
+    weakest = f"Worst {kind}: {weakest}"
     random = counted(estimate["random_labels"], "random label")
     lines = [
         f"Estimated accuracy, with its 95% interval: {figure(estimate)}, from {random}",
