@@ -53,9 +53,10 @@ def judge(
     events += [_keyword(folder, word) for word in keywords]
     given = {} if tags is None else _read_tags(tags, encoding)
     with transaction(folder, write=True) as log:
+        known = replay(log).shortcuts
         for details in events:
             # Tags may have come in since the list was made, and are not to be lost.
-            kept = replay(log).shortcuts.get(details["key"], details)
+            kept = known.get(details["key"], details)
             log.record("shortcut", kept | {"verdict": details["verdict"]})
         state = replay(log)
         if given:
