@@ -49,5 +49,5 @@ def resumed(path, measure):
     return pd.read_csv(path)
 
 
-def show(table):
-    print(table.to_string(float_format="{:.2f}".format), end="\n\n", flush=True)
+def show(table, form="{:.2f}"):
+    print(table.to_string(float_format=form.format), end="\n\n", flush=True)

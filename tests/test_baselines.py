@@ -15,8 +15,8 @@ from test_selection import random_evidence
 
 from evenhand import select
 from evenhand.evaluation.paired import differences, summarised
+from evenhand.selection.clusters import cluster_centres
 from evenhand.selection.graph import graph_features, propagation
-from evenhand.selection.pickers import cluster_centres
 from evenhand.training import sampling
 from evenhand.training.predictors import DynamicsPredictor, LossPredictor, ranking_loss
 from evenhand.training.trainer import Pass

@@ -14,7 +14,7 @@ from evenhand.data import cache
 from evenhand.data.content import read_items
 from evenhand.data.encoders import pretrained
 from evenhand.data.encoders.pixels import PixelEncoder
-from evenhand.data.encoders.registry import DEFAULTS, choose_encoder
+from evenhand.data.encoders.registry import DEFAULTS, choose_encoder, open_encoder
 from evenhand.data.images import decode
 from evenhand.data.reading import read_data
 from evenhand.data.roles import Roles, assign_columns
@@ -61,7 +61,8 @@ def plain_mean_pooling(folder, *sides):
 
 def test_batched_texts_and_pairs_equal_one_at_a_time(text_model):
     a, b = ["good film", "", "very " * 40, "bad day 7"], ["bad", "fine day", "good", "film"]
-    single, pair = (encoded({"a": a, "b": b}, text_model, text=text) for text in ("a", ["a", "b"]))
+    exact = f"{text_model}:float32"
+    single, pair = (encoded({"a": a, "b": b}, exact, text=text) for text in ("a", ["a", "b"]))
     np.testing.assert_allclose(single, plain_mean_pooling(text_model, a), atol=1e-5)
     np.testing.assert_allclose(pair, plain_mean_pooling(text_model, a, b), atol=1e-5)
 
@@ -78,10 +79,28 @@ def test_the_default_text_encoder_is_minilm_and_reads_a_pair_apart():
     folder = hub_model("text")
     a, b = ["The cat sleeps.", "Shares fell sharply."], ["A kitten naps.", "A kitten naps."]
     u, v = plain_mean_pooling(folder, a), plain_mean_pooling(folder, b)
-    np.testing.assert_allclose(encoded({"a": a}, text="a"), u, atol=1e-5)
+    np.testing.assert_allclose(encoded({"a": a}, text="a"), u, atol=2e-3)
     pairs = encoded({"a": a, "b": b}, text=["a", "b"])
-    np.testing.assert_allclose(pairs[:, :-1], np.hstack([u, v, abs(u - v)]), atol=1e-5)
+    np.testing.assert_allclose(pairs[:, :-1], np.hstack([u, v, abs(u - v)]), atol=3e-3)
     assert pairs[0, -1] > pairs[1, -1] + 1
+
+
+def test_a_texts_embedding_does_not_depend_on_the_texts_around_it():
+    hub_model("text")
+    texts = [f"Item {n} is {'very ' * (n % 5)}late." for n in range(60)]
+    together, alone = (encoded({"t": some}, text="t") for some in (texts, texts[7:8]))
+    np.testing.assert_allclose(together[7], alone[0], atol=1e-5)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_cpu_and_gpu_encode_alike(text_model, image_models, image_folder):
+    texts = {"t": ["good film", "bad day 7", "very " * 40]}
+    cases = [(texts, text_model, {"text": "t"})]
+    cases += [(image_folder, name, {}) for name in image_models.values()]
+    for data, name, roles in cases:
+        on_cpu, content = prepare(data, name, **roles)
+        on_gpu = open_encoder(on_cpu.spec, "cuda")
+        assert (on_cpu.encode(content) * on_gpu.encode(content)).sum(axis=1).min() > 0.999
 
 
 def test_the_default_image_encoder_sees_what_is_in_a_photo():

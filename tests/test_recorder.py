@@ -9,6 +9,7 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 from evenhand import EvenhandError, Recorder, select
 from evenhand.selection.strategies import STRATEGIES
+from evenhand.training.sampling import feature_masks
 
 POOL = torch.randn(70, 5, generator=torch.Generator().manual_seed(0))
 TARGETS = POOL[:, :3].argmax(dim=1)
@@ -59,7 +60,7 @@ def test_recording_changes_nothing_about_training():
     assert outcome(record=True) == outcome(record=False)
 
 
-SAMPLED = ["bald", "mean-std", "noise-stability"]
+SAMPLED = [name for name, strategy in STRATEGIES.items() if "samples" in strategy.needs]
 
 
 @pytest.mark.parametrize("name", SAMPLED)
@@ -72,10 +73,22 @@ def test_sampling_a_model_repeats_and_leaves_it_as_it_was(name):
     assert torch.equal(torch.get_rng_state(), stream)
     assert all(module.training for module in model.modules())
     torch.testing.assert_close(model.state_dict(), before.state_dict(), atol=0, rtol=0)
-    if name != "noise-stability":
+    if name in ("bald", "mean-std"):
         model.eval()[3].train()
         samples = torch.stack([model(POOL).softmax(dim=1) for _ in range(500)])
         assert len(set(first) & set(select(name, 18, samples=samples, labelled=range(20)))) >= 7
+
+
+@pytest.mark.parametrize(("name", "shared"), [("batch-bald", True), ("dropquery", False)])
+def test_dropout_at_the_head_masks_what_enters_it(name, shared):
+    model = network().eval()
+    features = model[:-1](POOL)
+    masks = feature_masks(features.shape[1], 0, shared=shared)
+    samples = model[-1](features * (masks if shared else masks[:, : len(POOL)])).softmax(dim=2)
+    evidence = {"probs": model(POOL).softmax(dim=1), "embeddings": features, "samples": samples}
+    picks = Recorder(model, POOL, batch_size=32).select(name, 3)
+    assert picks.tolist() == select(name, 3, **evidence).tolist()
+    assert (masks == 0).float().mean() == pytest.approx(0.2 if shared else 0.75, abs=0.06)
 
 
 def test_what_a_recorder_cannot_gather_is_refused():

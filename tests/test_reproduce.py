@@ -7,7 +7,7 @@ import torch
 from sklearn.datasets import load_digits
 
 from evenhand import EvenhandError, reproduce
-from evenhand.experiments import comparison
+from evenhand.experiments import dispatch
 from evenhand.experiments.benchmark_tasks import BENCHMARK_NAMES
 from evenhand.experiments.landscape import Plane
 from evenhand.experiments.recipe import load_recipe, recipe_names
@@ -109,7 +109,7 @@ def test_a_recipe_runs_reports_and_is_not_run_twice(run, data, write, tmp_path, 
 def test_runs_in_several_processes_give_the_same_results(data, write, tmp_path, monkeypatch):
     recipe = write(f'extends = "coloured-mnist"\nstrategies = ["margin"]\n{TINY}')
     alone = reproduce(recipe, tmp_path / "alone", data=data, small=True)
-    monkeypatch.setattr(comparison, "STEPS_WORTH_PROCESSES", 0)
+    monkeypatch.setattr(dispatch, "STEPS_WORTH_PROCESSES", 0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     monkeypatch.setattr(Tuner, "teach", pytest.fail)
     pd.testing.assert_frame_equal(

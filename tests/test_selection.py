@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from evenhand import EvenhandError, select
 from evenhand.selection import evidence as evidence_module
 from evenhand.selection import scores
+from evenhand.selection.coverage import cover
 from evenhand.selection.evidence import Evidence
-from evenhand.selection.pickers import cover
 from evenhand.selection.strategies import AUTO, STRATEGIES
 from evenhand.selection.strategy import Request
 

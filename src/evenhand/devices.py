@@ -37,6 +37,13 @@ def shared_tensor(array: np.ndarray) -> Tensor:
         return torch.from_numpy(array)
 
 
+def rows_of(values: Tensor, rows: slice | np.ndarray, axis: int = 0) -> Tensor:
+    """A view for a slice. For positions, a copy, made faster than indexing makes it."""
+    if isinstance(rows, slice):
+        return values[(slice(None),) * (axis % values.ndim) + (rows,)]
+    return values.index_select(axis, torch.as_tensor(rows, device=values.device))
+
+
 def resident(values: Tensor, device: torch.device) -> Tensor:
     """The values on the GPU if they leave it room to train, and otherwise where they are."""
     if device.type != "cuda":
@@ -47,10 +54,16 @@ def resident(values: Tensor, device: torch.device) -> Tensor:
 
 def mixed_precision(device: torch.device) -> AbstractContextManager[object]:
     """bfloat16 on a GPU that has it. With float32's range, it needs no scaling of the loss."""
-    wanted = device.type == "cuda" and not _exact.get()
-    if wanted and torch.cuda.is_bf16_supported(including_emulation=False):
+    if device.type == "cuda" and not _exact.get() and has_bfloat16(device):
         return torch.autocast("cuda", torch.bfloat16)
     return nullcontext()
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware multiplies bfloat16 itself, at twice float32's speed or more."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @contextmanager

@@ -47,7 +47,7 @@ def show_added(added: "Added") -> None:
     if added.empty:
         say(f"{counted(added.empty, 'empty item')} will never be asked about.")
     if added.cut_short is not None:
-        say(f"The encoder cuts short {added.cut_short:,} of {counted(added.added, 'text')}.")
+        say(f"The encoder cuts short {added.cut_short:,} of {counted(added.encoded, 'text')}.")
 
 
 def show_settings(status: Status) -> None:
@@ -58,6 +58,11 @@ def show_settings(status: Status) -> None:
     if status["groups"]:
         say(f"Groups: {', '.join(status['groups'])}")
     say(f"Encoder: {status['encoder']}")
+    if (covered := status["covered"]) < status["items"]:
+        say(
+            f"Covered so far: a random {covered:,} items ({100 * covered // status['items']}%). "
+            "`evenhand encode` does the rest."
+        )
     if status["shortcuts"]:
         say(f"Confirmed shortcuts: {status['shortcuts']}")
     chosen = {"steps": status["steps"], "learning rate": status["learning_rate"]}

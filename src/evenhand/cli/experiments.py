@@ -71,6 +71,7 @@ def simulate(
     ] = None,
     encoding: o.Encoding = None,
     device: o.Device = None,
+    ray: o.Ray = None,
 ) -> None:
     """Compare strategies on data that is already labelled."""
     with progress("Loading PyTorch"):
@@ -93,6 +94,7 @@ def reproduce(
     small: Annotated[bool, o.flag("--small", "About 20 minutes on two cores.")] = False,
     seeds: Annotated[int | None, o.option("--seeds", "N", "Default: the recipe's.")] = None,
     device: o.Device = None,
+    ray: o.Ray = None,
 ) -> None:
     """Run an experiment of the DIAL or the VaGeRy paper. Run it again to resume."""
     with progress("Loading PyTorch"):

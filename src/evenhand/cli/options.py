@@ -67,8 +67,9 @@ Strategy = Annotated[
         "--strategy",
         "NAME",
         "auto, random, margin, entropy, least-confidence, ratio, badge, coreset, dial, dial-kl, "
-        "dial-js, dial-entropy, dial-bald, snapshot, bald, mean-std, learning-loss, tidal, "
-        "core-gcn, noise-stability or counteral.",
+        "dial-js, dial-entropy, dial-bald, snapshot, bald, power-bald, batch-bald, mean-std, "
+        "learning-loss, tidal, core-gcn, noise-stability, counteral, typiclust, probcover, "
+        "maxherding or dropquery.",
     ),
 ]
 Rectify = Annotated[bool, flag("--rectify", "Wrap the strategy in the VaGeRy rectifier.")]
@@ -82,4 +83,5 @@ Encoding = Annotated[
 Device = Annotated[
     str | None, option("--device", "NAME", "cpu, cuda, cuda:1 and so on. Default: CUDA if present.")
 ]
+Ray = Annotated[str | None, option("--ray", "ADDRESS", "Spread the work over this Ray cluster.")]
 Json = Annotated[bool, flag("--json", "Print JSON.")]

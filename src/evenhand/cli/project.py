@@ -43,6 +43,7 @@ def init(
     rectify: o.Rectify = False,
     encoding: o.Encoding = None,
     device: o.Device = None,
+    ray: o.Ray = None,
 ) -> None:
     """Make a project from a table or a folder of images.
 
@@ -96,9 +97,17 @@ def add(
     id_prefix: Annotated[str, o.option("--id-prefix", "TEXT", "Put this before each id.")] = "",
     encoding: o.Encoding = None,
     device: o.Device = None,
+    ray: o.Ray = None,
 ) -> None:
     """Add items. Those that the project has already are skipped."""
     display.show_added(Project(path, device=device).add(**_call_options(context)))
+
+
+@commands.command()
+def encode(path: o.ProjectPath, device: o.Device = None, ray: o.Ray = None) -> None:
+    """Encode the rest of a large pool. You can go on labelling meanwhile."""
+    Project(path, device=device).encode(ray=ray)
+    say("Every item is encoded.")
 
 
 @commands.command()

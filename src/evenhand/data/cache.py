@@ -69,6 +69,9 @@ class EmbeddingCache:
                     self._add(fingerprints[rows], batches(rows))
         return embeddings
 
+    def holds(self, fingerprints: NDArray[np.int64]) -> NDArray[np.bool_]:
+        return self._slots(fingerprints) >= 0
+
     def _missing(self, fingerprints: NDArray[np.int64]) -> Rows:
         """The first row of each content that is still to be encoded."""
         absent = np.flatnonzero(self._slots(fingerprints) < 0)

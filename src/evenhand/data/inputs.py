@@ -74,6 +74,17 @@ class Inputs:
             rows, order = np.split(order, [max(1, positions // lengths[order[0]])])
             yield rows
 
+    def one_sided(self) -> "Inputs":
+        """Each side of each item as an item of its own."""
+        return replace(self, spans=self.spans.reshape(-1, 1, 2))
+
+    def of_equal_length(self, positions: int) -> Iterator[Rows]:
+        """Batches of up to about so many positions that need no padding on the first side."""
+        lengths = self.spans[:, 0, 1]
+        for length in np.unique(lengths):
+            rows = np.flatnonzero(lengths == length)
+            yield from np.array_split(rows, min(len(rows), -(-len(rows) * length // positions)))
+
     @cached_property
     def _tensor(self) -> Tensor:
         return resident(shared_tensor(self.values), self.device)

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from evenhand.selection.coverage import cover
 from evenhand.selection.evidence import Rows
-from evenhand.selection.pickers import cover
 from evenhand.training.round import Round
 from evenhand.training.slices import (
     ALIKE,

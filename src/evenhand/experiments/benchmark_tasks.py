@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from evenhand.cluster import Cluster
 from evenhand.data.benchmarks.catalogue import BENCHMARKS, load_benchmark
 from evenhand.data.benchmarks.edited import NEVER_ASKED
 from evenhand.data.benchmarks.official import TEST, TRAIN, VALIDATION
@@ -25,15 +26,24 @@ from evenhand.training.tuning import Tuner
 BENCHMARK_NAMES = [*BENCHMARKS, *TEXT_BENCHMARKS]
 
 
-def benchmark_task(recipe: Recipe, name: str, data: Path, cache: Path, device: str | None) -> Task:
+def benchmark_task(
+    recipe: Recipe,
+    name: str,
+    data: Path,
+    cache: Path,
+    device: str | None,
+    cluster: Cluster | None = None,
+) -> Task:
     if "train" in recipe.vary:
         raise EvenhandError("A recipe cannot vary `train`. Write one for each value.")
     if name in TEXT_BENCHMARKS:
-        return _text_task(recipe, name, data, cache, device)
+        return _text_task(recipe, name, data, cache, device, cluster)
     return _image_task(recipe, name, data, device)
 
 
-def _text_task(recipe: Recipe, name: str, data: Path, cache: Path, device: str | None) -> Task:
+def _text_task(
+    recipe: Recipe, name: str, data: Path, cache: Path, device: str | None, cluster: Cluster | None
+) -> Task:
     table = load_texts(name, data, pool=recipe.pool, held_out=recipe.held_out)
     others = sorted(set(table["split"]) - {"train", "val", "test"})
     texts = [column for column in table.columns if column.startswith("text")]
@@ -49,6 +59,7 @@ def _text_task(recipe: Recipe, name: str, data: Path, cache: Path, device: str |
         cache=cache,
         encoding=None,
         device=device,
+        cluster=cluster,
     )
 
 

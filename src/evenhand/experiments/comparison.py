@@ -11,16 +11,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
-from evenhand.data.encoders.base import SMALL_CNN
+from evenhand.cluster import Cluster
 from evenhand.data.reading import read_data
 from evenhand.data.writing import write_table
-from evenhand.errors import EvenhandError, counted, notice
+from evenhand.errors import EvenhandError, notice
 from evenhand.evaluation.curves import EARLY_ROUNDS, areas
 from evenhand.evaluation.metrics import METRICS
 from evenhand.evaluation.paired import differences, summarised
 from evenhand.experiments.arms import Arm, with_maps
+from evenhand.experiments.dispatch import finish
 from evenhand.experiments.runs import Run
 from evenhand.experiments.task import Task
 from evenhand.files import replacing
@@ -30,8 +30,6 @@ from evenhand.selection.strategies import find_strategy
 from evenhand.training.settings import Training
 
 REFERENCE = "all labels"
-# Below so many training steps in all, starting more processes takes longer than it saves.
-STEPS_WORTH_PROCESSES = 10_000
 
 
 def output_folder(output: str | os.PathLike[str]) -> Path:
@@ -50,6 +48,7 @@ def compare(
     *,
     reference: Training | None,
     keep_runs: bool,
+    cluster: Cluster | None = None,
 ) -> pd.DataFrame:
     """Finish every run, write the tables and the report, and return the results by round.
 
@@ -62,12 +61,14 @@ def compare(
         )
     if any(initial + arm.k * arm.rounds > distinct for arm in arms):
         notice(f"The pool has {distinct:,} distinct items, so the runs end when all are labelled.")
+    if cluster:
+        task = replace(task, description=task.description | {"device": cluster.device})
     every = with_maps(list(arms))
     if reference:
         whole = replace(arms[0], strategy="random", initial=distinct, rounds=0, training=reference)
         every.append(replace(whole, name=REFERENCE))
     runs = [Run(task, arm, seed, folder / "runs") for arm in every for seed in range(seeds)]
-    results, groups = finished(runs)
+    results, groups = finished(runs, cluster)
     ceiling = results[results["strategy"] == REFERENCE]
     results, groups = (t[t["strategy"] != REFERENCE] for t in (results, groups))
     early, whole_run = (areas(results, METRICS, rounds) for rounds in (EARLY_ROUNDS, None))
@@ -108,9 +109,11 @@ def write_outputs(
             draft.write_text(text, encoding="utf-8")
 
 
-def finished(runs: Sequence[Run]) -> tuple[pd.DataFrame, pd.DataFrame]:
+def finished(
+    runs: Sequence[Run], cluster: Cluster | None = None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Finish the runs, and give the results of every round, overall and by subgroup."""
-    _finish(runs)
+    finish(runs, cluster)
     results, groups = [], []
     for run in runs:
         for number, entry in enumerate(run.journal()):
@@ -131,28 +134,3 @@ def _maps(runs: Sequence[Run]) -> pd.DataFrame:
         for point in entry.get("map", ())
     ]
     return pd.DataFrame(points, columns=["strategy", "round", "kind", "x", "y"])
-
-
-def _finish(runs: Sequence[Run]) -> None:
-    done = [len(run.journal()) for run in runs]
-    if any(done):
-        notice(f"Carrying on from {counted(sum(done), 'finished round')} in {runs[0].folder}.")
-    left = [run.arm.rounds + 1 - count for run, count in zip(runs, done, strict=True)]
-    steps = sum(n * (run.arm.training.steps or 300) for run, n in zip(runs, left, strict=True))
-    described, workers = runs[0].task.description, min(torch.get_num_threads(), len(runs))
-    # A small network's steps are too short to share among threads, so each core takes a run.
-    variational = any(run.arm.training.rectifier and not run.arm.training.tunes for run in runs)
-    small = described["device"] == "cpu" and (described["encoder"] == SMALL_CNN or variational)
-    with progress("Simulating", sum(left) + sum(done)) as advance:
-        advance(sum(done))
-        if not (small and workers > 1 and steps > STEPS_WORTH_PROCESSES):
-            for run in runs:
-                run.finish(advance)
-            return
-        from joblib import Parallel, delayed, parallel_config
-
-        with parallel_config("loky", inner_max_num_threads=1):
-            jobs = (delayed(Run.finish)(run) for run in runs)
-            journals = Parallel(workers, return_as="generator", batch_size=1)(jobs)
-            for _, count in zip(journals, left, strict=True):
-                advance(count)

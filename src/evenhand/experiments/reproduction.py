@@ -1,13 +1,16 @@
 """`reproduce`: running a recipe on its benchmarks."""
 
 import os
+from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from evenhand.cluster import Cluster, connected, own_device
 from evenhand.data.benchmarks.download import MissingDataError
 from evenhand.errors import check_choice, check_count, notice
 from evenhand.evaluation.metrics import METRICS
@@ -29,6 +32,7 @@ def reproduce(
     small: bool = False,
     seeds: int | None = None,
     device: str | None = None,
+    ray: str | None = None,
 ) -> pd.DataFrame:
     """Run a recipe, by name or from a TOML file, and write what `simulate` does in `output`.
 
@@ -56,13 +60,29 @@ def reproduce(
         "paper": chosen.paper,
         "paper_data": chosen.paper_data,
     }
-    if isinstance(chosen.data, str):
-        task = benchmark_task(chosen, chosen.data, source, folder / "cache", device)
-        return _run(chosen, task, arms, folder, settings)
+    # The diagnostics are one run, which a cluster could not speed.
+    with connected(None if chosen.diagnostics else ray, device) as cluster:
+        load = partial(
+            benchmark_task, chosen, data=source, cache=folder / "cache",
+            device=own_device(device, cluster), cluster=cluster,
+        )  # fmt: skip
+        run = partial(_run, chosen, arms, cluster)
+        if isinstance(chosen.data, str):
+            return run(load(chosen.data), folder, settings)
+        return _on_each_set(chosen, load, run, folder, settings)
+
+
+def _on_each_set(
+    chosen: Recipe,
+    load: Callable[[str], Task],
+    run: Callable[[Task, Path, dict[str, Any]], pd.DataFrame],
+    folder: Path,
+    settings: dict[str, Any],
+) -> pd.DataFrame:
     tables, missing = {}, {}
     for name in chosen.sets:
         try:
-            task = benchmark_task(chosen, name, source, folder / "cache", device)
+            task = load(name)
         except MissingDataError as error:
             missing[name] = error
             if len(missing) == len(set(chosen.sets)):
@@ -70,7 +90,7 @@ def reproduce(
             notice(f"Going on without {name}. {error}")
             continue
         own = settings | {"data": name, "benchmark": name}
-        tables[name] = _run(chosen, task, arms, folder / name, own)
+        tables[name] = run(task, folder / name, own)
     results = pd.concat(tables, names=["data"]).reset_index("data").reset_index(drop=True)
     settings |= {"encoder": chosen.encoder, "seeds": chosen.seeds, "missing": list(missing)}
     page = overview.render(results, settings, chosen.paper_gains)
@@ -99,12 +119,18 @@ def arms_of(recipe: Recipe) -> list[Arm]:
 
 
 def _run(
-    recipe: Recipe, task: Task, arms: list[Arm], folder: Path, settings: dict[str, Any]
+    recipe: Recipe,
+    arms: list[Arm],
+    cluster: Cluster | None,
+    task: Task,
+    folder: Path,
+    settings: dict[str, Any],
 ) -> pd.DataFrame:
     if recipe.diagnostics:
         return diagnose(task, arms[0], recipe.diagnostics, folder, settings)
     steps = recipe.all_labels_steps
     reference = replace(Training(**recipe.training), steps=steps) if steps else None
     return compare(
-        task, arms, int(recipe.seeds), folder, settings, reference=reference, keep_runs=True
-    )
+        task, arms, int(recipe.seeds), folder, settings, reference=reference, keep_runs=True,
+        cluster=cluster,
+    )  # fmt: skip

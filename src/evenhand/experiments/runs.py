@@ -46,9 +46,19 @@ class Run:
     def journal(self) -> list[Entry]:
         return json.loads(self.path.read_bytes()) if self.path.exists() else []
 
-    def finish(self, advance: Callable[[int], object] = int) -> list[Entry]:
+    def finish(self, advance: Callable[[int], object] = int) -> None:
         """Do the rounds that the journal lacks, saving each."""
-        entries, census = self.journal(), _Census(self.task)
+        for entries in self.journals(self.journal()):
+            self.save(entries)
+            advance(1)
+
+    def save(self, entries: list[Entry]) -> None:
+        with replacing(self.path) as draft:
+            draft.write_text(json.dumps(entries), encoding="utf-8")
+
+    def journals(self, entries: list[Entry]) -> Iterator[list[Entry]]:
+        """The journal as it stands after each round that these entries lack."""
+        census = _Census(self.task)
         arm, first = self.arm, 0 if self.arm.initial else 1
         mapped = mapped_rounds(first, arm.rounds - 1) if arm.mapped and not self.seed else set()
         with as_one_step():
@@ -58,11 +68,8 @@ class Run:
                 scores = census.score(current) if len(current.labelled) else {}
                 if scores and len(picks) and len(entries) in mapped:
                     scores["map"] = latent_map(current, picks)
-                entries.append(scores | {"picks": picks.tolist(), "drawn": batch.drawn})
-                with replacing(self.path) as draft:
-                    draft.write_text(json.dumps(entries), encoding="utf-8")
-                advance(1)
-        return entries
+                entries = [*entries, scores | {"picks": picks.tolist(), "drawn": batch.drawn}]
+                yield entries
 
     def rounds(self, earlier: Sequence[Batch] = ()) -> Iterator[tuple[Round, Batch]]:
         """Each round after those whose batches are given, with its own: empty if it is the last.

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from evenhand.cluster import connected, own_device
 from evenhand.data.names import Names, as_names, class_names
 from evenhand.data.roles import Roles
 from evenhand.errors import check_count
@@ -50,12 +51,14 @@ def simulate(
     cache: str | os.PathLike[str] | None = None,
     encoding: str | None = None,
     device: str | None = None,
+    ray: str | None = None,
 ) -> pd.DataFrame:
     """Compare strategies on labelled data, and return a row for each strategy, seed and round.
 
     Writes tables, the settings and `report.html` in the folder `output`. With `all_labels`, a
     model is also trained on the whole pool, for reference. An interrupted call resumes.
-    `rectify` wraps every strategy, and a name such as `entropy+rectify` only that one.
+    `rectify` wraps every strategy, and a name such as `entropy+rectify` only that one. `ray`
+    is the address of a cluster to spread the encoding and the runs over.
     """
     typed = ",".join(as_names(strategy)) or "auto,random,margin,dial"
     names = list(dict.fromkeys(name.strip() for name in typed.split(",")))
@@ -74,11 +77,6 @@ def simulate(
     if objective:
         check_objective(objective, has_groups=bool(roles.group) and not hide_groups)
     folder = output_folder(output)
-    task = load_task(
-        data, roles, classes=class_names(classes), hide_groups=hide_groups,
-        never_ask=as_names(never_ask), also_test=as_names(also_test), encoder=encoder,
-        training=training, cache=Path(cache or folder / "cache"), encoding=encoding, device=device,
-    )  # fmt: skip
     settings = {
         "data": Path(data).name if isinstance(data, str | os.PathLike) else "a table in memory",
         "hide_groups": hide_groups,
@@ -90,7 +88,14 @@ def simulate(
         "checkpoints": training.checkpoints,
         "rectify": bool(rectify),
     }
-    return compare(
-        task, arms, int(seeds), folder, settings, reference=training if all_labels else None,
-        keep_runs=False,
-    )  # fmt: skip
+    with connected(ray, device) as cluster:
+        task = load_task(
+            data, roles, classes=class_names(classes), hide_groups=hide_groups,
+            never_ask=as_names(never_ask), also_test=as_names(also_test), encoder=encoder,
+            training=training, cache=Path(cache or folder / "cache"), encoding=encoding,
+            device=own_device(device, cluster), cluster=cluster,
+        )  # fmt: skip
+        return compare(
+            task, arms, int(seeds), folder, settings, reference=training if all_labels else None,
+            keep_runs=False, cluster=cluster,
+        )  # fmt: skip

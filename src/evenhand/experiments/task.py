@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from evenhand.cluster import Cluster
 from evenhand.data.cache import Embeddings
 from evenhand.data.cells import check_unique, id_texts, label_texts
 from evenhand.data.content import Content, Rows, read_items
@@ -30,6 +31,7 @@ from evenhand.training.learner import Learner
 from evenhand.training.pool import NO_ROW, UNLABELLED, Pool
 from evenhand.training.settings import Training
 from evenhand.training.tuning import Tuner
+from evenhand.training.weights import MemoryStore
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,11 @@ class HeldOut:
     inputs: Embeddings | Inputs
     labels: np.ndarray
     groups: np.ndarray | None
+
+    def on(self, device: torch.device) -> "HeldOut":
+        if isinstance(self.inputs, Embeddings):
+            return self
+        return replace(self, inputs=replace(self.inputs, device=device))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +65,15 @@ class Task:
     other_tests: dict[str, HeldOut]
     description: dict[str, Any]
     digest: str
+
+    def on(self, device: torch.device) -> "Task":
+        return replace(
+            self,
+            pool=replace(self.pool, learner=self.pool.learner.on(device), store=MemoryStore()),
+            test=self.test.on(device),
+            validation=self.validation and self.validation.on(device),
+            other_tests={name: items.on(device) for name, items in self.other_tests.items()},
+        )
 
 
 def divide(
@@ -136,6 +152,7 @@ def load_task(
     cache: Path,
     encoding: str | None,
     device: str | None,
+    cluster: Cluster | None = None,
 ) -> Task:
     dataset = read_data(data, encoding=encoding, expected=roles.names())
     table = dataset.table
@@ -170,7 +187,7 @@ def load_task(
         inputs = tunable.cached_inputs(cache, fingerprints, content)
         learner = partial(Tuner, tunable.backbone)
     else:
-        inputs = embed(cache, chosen.spec, fingerprints, content, lambda: chosen)
+        inputs = embed(cache, chosen.spec, fingerprints, content, lambda: chosen, cluster)
         learner = partial(HeadLearner, device=target, scaled_on=len(split.pool))
     return divide(
         inputs,

@@ -41,7 +41,8 @@ class Added:
     empty: int
     known: int = 0
     restored: int = 0
-    cut_short: int | None = None
+    encoded: int = 0
+    cut_short: int | None = None  # Of those that are encoded.
     positions: list[int] = field(default_factory=list, repr=False)
 
 

@@ -14,12 +14,13 @@ from evenhand.data.cells import tidy_texts
 from evenhand.data.content import Content, Rows
 from evenhand.devices import resolve_device
 from evenhand.errors import EvenhandError, notice
-from evenhand.project.embeddings import CACHE, encoded_pool, live_rows
+from evenhand.project.coverage import BATCH_SECONDS, encode_more, round_rows
+from evenhand.project.embeddings import CACHE, Stock
 from evenhand.project.log import transaction
 from evenhand.project.outputs import items_table
 from evenhand.project.shortcuts import Shortcuts, judged_shortcuts
 from evenhand.project.sources import Sources
-from evenhand.project.state import State, replay
+from evenhand.project.state import State
 from evenhand.selection.strategies import find_strategy
 from evenhand.selection.strategy import RANDOM
 from evenhand.training.heads import HeadLearner
@@ -32,7 +33,7 @@ from evenhand.training.weights import FolderStore
 
 @dataclass(frozen=True)
 class Session:
-    """A project's state, and a round on the pool of its `rows` that are not removed."""
+    """A project's state, and a round on the pool of its `rows` that are encoded and not removed."""
 
     folder: Path
     state: State
@@ -49,19 +50,21 @@ class Session:
         *,
         strategy: str | None = None,
         seed: int = 0,
-        selecting: bool = False,
+        k: int = 0,
     ) -> Self:
-        with transaction(folder) as log:
-            state, fingerprints, empty = replay(log), log.fingerprints(), log.empty_rows()
-        chosen, rows = find_strategy(strategy or state.settings["strategy"]), live_rows(state)
+        """With `k`, the round is to pick so many, and a large pool is first encoded further."""
+        stock = Stock.read(folder, device)
+        state, chosen = stock.state, find_strategy(strategy or stock.state.settings["strategy"])
+        encode_more(stock, BATCH_SECONDS if k else 0)
+        rows = round_rows(stock, k)
         sources, target = Sources(folder, state), resolve_device(device)
         content = cache(lambda: sources.content(rows))
         shortcuts = judged_shortcuts(state, rows, content)
-        encoded = encoded_pool(folder, state, fingerprints, device)
+        encoded = stock.encoded(rows)
         pool = Pool(
             learner=HeadLearner(encoded, target) if isinstance(encoded, Embeddings) else encoded,
-            fingerprints=np.array(fingerprints)[rows],
-            askable=_askable(state, empty)[rows],
+            fingerprints=stock.fingerprints[rows],
+            askable=stock.askable[rows],
             group_names=cache(lambda: sources.groups(rows)) if state.columns.groups else None,
             edit_of=_edit_of(state, rows),
             store=FolderStore(folder / CACHE, state.settings["encoder"]),
@@ -81,7 +84,7 @@ class Session:
             seed=0 if carries_on(state.training, chosen.aid) else seed,
             given_in=given_in,
             at_random=at_random,
-            selecting=selecting,
+            selecting=bool(k),
         )
         return cls(folder, state, rows, content, shortcuts, current)
 
@@ -105,9 +108,14 @@ def draw_batch(
     folder: Path, k: int, strategy: str | None, seed: int, device: str | None
 ) -> tuple[State, list[int]]:
     """Choose up to k rows and log them. Also returns the state from which they were chosen."""
-    session = Session.open(folder, device, strategy=strategy, seed=seed, selecting=True)
+    session = Session.open(folder, device, strategy=strategy, seed=seed, k=k)
     state, rows, current = session.state, session.rows, session.round
     candidates = current.pool.candidates(np.isin(rows, list(state.answers)))
+    if len(rows) < (items := state.size - len(state.removed)):
+        notice(
+            f"This batch comes from a random {len(rows):,} of the {items:,} items. Each batch "
+            "encodes more, and `evenhand encode` does the rest while you label."
+        )
     asks: list[tuple[int, str]] = []
     if len(candidates):
         if current.selector.name == "random" != current.strategy.name:
@@ -148,14 +156,6 @@ def fit_model(folder: Path, device: str | None) -> Model:
         device=device,
         cache=folder / CACHE,
     )
-
-
-def _askable(state: State, empty: list[int]) -> np.ndarray:
-    askable = np.ones(state.size, dtype=bool)
-    askable[empty] = False
-    for source in state.sources:
-        askable[source.start : source.start + source.count] &= not source.never_ask
-    return askable
 
 
 def _answers(state: State) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -111,8 +111,10 @@ class Log:
         query = f"SELECT row, id, fingerprint FROM items WHERE {column} IN {{}} ORDER BY row"
         return [Item(*fields) for fields in self._among(query, values)]
 
-    def fingerprints(self) -> list[int]:
-        return [key for (key,) in self._sql.execute("SELECT fingerprint FROM items ORDER BY row")]
+    def fingerprints(self) -> str:
+        """Every row's, between commas. A million of them are read far sooner in one piece."""
+        query = "SELECT group_concat(fingerprint) FROM (SELECT fingerprint FROM items ORDER BY row)"
+        return self._sql.execute(query).fetchone()[0] or ""
 
     def empty_rows(self) -> list[int]:
         return [row for (row,) in self._sql.execute("SELECT row FROM items WHERE empty")]

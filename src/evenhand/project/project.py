@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from evenhand.cluster import connected, own_device
 from evenhand.data.names import Names, as_names, class_names
 from evenhand.errors import EvenhandError, check_count
 from evenhand.progress import progress
@@ -70,8 +71,9 @@ class Project:
         rectify: bool = False,
         encoding: str | None = None,
         device: str | None = None,
+        ray: str | None = None,
     ) -> Self:
-        """Make a project from `data` and encode its items."""
+        """Make a project from `data` and encode its items, or of a large pool a random part."""
         from evenhand.data.roles import Roles
         from evenhand.project import setup
 
@@ -79,12 +81,14 @@ class Project:
             text=text, image=image, embedding=embedding, id=id, label=label, group=group,
             ignore=ignore, feature=feature,
         )  # fmt: skip
-        created = setup.create(
-            Path(path).expanduser(), data, roles, classes=class_names(classes),
-            labels_are_random=labels_are_random, encoder=encoder, strategy=strategy,
-            objective=objective, encoding=encoding, device=device,
-            training=given_options(train, steps, learning_rate, checkpoints, rectify or None),
-        )  # fmt: skip
+        with connected(ray, device) as cluster:
+            created = setup.create(
+                Path(path).expanduser(), data, roles, classes=class_names(classes),
+                labels_are_random=labels_are_random, encoder=encoder, strategy=strategy,
+                objective=objective, encoding=encoding, cluster=cluster,
+                device=own_device(device, cluster),
+                training=given_options(train, steps, learning_rate, checkpoints, rectify or None),
+            )  # fmt: skip
         project = cls(path, device=device)
         project.created = created
         return project
@@ -125,6 +129,7 @@ class Project:
         labels_are_random: bool = False,
         id_prefix: str = "",
         encoding: str | None = None,
+        ray: str | None = None,
     ) -> "Added":
         """Bring in more items. Those that the project has already are passed over.
 
@@ -132,11 +137,20 @@ class Project:
         """
         from evenhand.project import setup
 
-        return setup.add(
-            self.path, data, label=label, labels_are_random=labels_are_random,
-            never_ask=never_ask, edit_of=edit_of, id_prefix=id_prefix, encoding=encoding,
-            device=self.device,
-        )  # fmt: skip
+        with connected(ray, self.device) as cluster:
+            return setup.add(
+                self.path, data, label=label, labels_are_random=labels_are_random,
+                never_ask=never_ask, edit_of=edit_of, id_prefix=id_prefix, encoding=encoding,
+                cluster=cluster, device=own_device(self.device, cluster),
+            )  # fmt: skip
+
+    def encode(self, *, ray: str | None = None) -> None:
+        """Encode all that is left of a large pool. The project stays in use meanwhile."""
+        from evenhand.project.coverage import encode_all
+        from evenhand.project.embeddings import Stock
+
+        with connected(ray, self.device) as cluster:
+            encode_all(Stock.read(self.path, own_device(self.device, cluster)), cluster)
 
     def remove(self, ids: Names) -> int:
         """Take items out of the pool, training and exports. Adding them again brings them back."""

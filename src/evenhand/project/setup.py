@@ -8,7 +8,9 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from evenhand.data.cache import EmbeddingCache
+import numpy as np
+
+from evenhand.cluster import Cluster
 from evenhand.data.columns import Columns
 from evenhand.data.content import Content, read_items
 from evenhand.data.encoders.base import Encoder
@@ -19,7 +21,8 @@ from evenhand.data.roles import Roles, assign_columns
 from evenhand.errors import EvenhandError, listed, notice
 from evenhand.progress import progress
 from evenhand.project.counterfactuals import edit_ids, originals_of
-from evenhand.project.embeddings import CACHE, UNFINISHED, encoded_pool, live_rows
+from evenhand.project.coverage import covered_rows, take_in
+from evenhand.project.embeddings import CACHE, UNFINISHED, Stock, live_rows
 from evenhand.project.intake import Added, Arrival, admit, ids_of, labels_of, tally
 from evenhand.project.log import FILE_NAME, transaction
 from evenhand.project.sources import Sources
@@ -44,6 +47,7 @@ def create(
     training: dict[str, Any],
     encoding: str | None,
     device: str | None,
+    cluster: Cluster | None,
 ) -> Added:
     _check_vacant(folder)
     Training.from_settings(training)
@@ -90,7 +94,7 @@ def create(
     if resumed:
         notice("Carrying on from where `init` was interrupted.")
         added = tally(items, items.readable().tolist(), len(state.labels))
-    return _encode(folder, chosen, items.content, added, device)
+    return _encode(Stock.read(folder, device, chosen), cluster, items.content, added)
 
 
 def add(
@@ -104,6 +108,7 @@ def add(
     id_prefix: str,
     encoding: str | None,
     device: str | None,
+    cluster: Cluster | None,
 ) -> Added:
     with transaction(folder) as log:
         state = replay(log)
@@ -138,7 +143,7 @@ def add(
             # New rows bring new categories and shift the scales.
             encoder = _encoder_for_pool(folder, state, state.columns, None, device)
             log.record("set", {"encoder": encoder.spec})
-    return _encode(folder, encoder, items.content, added, device)
+    return _encode(Stock.read(folder, device, encoder), cluster, items.content, added)
 
 
 def configure(
@@ -184,7 +189,7 @@ def configure(
     with transaction(folder, write=True) as log:
         log.record("set", changes)
     if chosen:
-        _encode_pool(folder, chosen, device)
+        _encode_pool(Stock.read(folder, device, chosen))
 
 
 def _check_method(strategy: str | None, objective: str | None, groups: Sequence[str]) -> None:
@@ -233,20 +238,18 @@ def _encoder_for_pool(
     return choose_encoder(columns, Sources(folder, state).content(live_rows(state)), name, device)
 
 
-def _encode(
-    folder: Path, encoder: Encoder, content: Content, added: Added, device: str | None
-) -> Added:
-    _encode_pool(folder, encoder, device)
-    return replace(added, cut_short=encoder.cut_short(content, added.positions))
+def _encode(stock: Stock, cluster: Cluster | None, content: Content, added: Added) -> Added:
+    _encode_pool(stock, cluster)
+    # Only texts that are encoded are measured, which takes a like share of the time.
+    new = np.arange(stock.state.size - added.added, stock.state.size)
+    encoded = np.compress(np.isin(new, covered_rows(stock)), added.positions).tolist()
+    return replace(added, encoded=len(encoded), cut_short=stock.encoder.cut_short(content, encoded))
 
 
-def _encode_pool(folder: Path, encoder: Encoder, device: str | None) -> None:
-    with transaction(folder) as log:
-        state, fingerprints = replay(log), log.fingerprints()
-    spec = state.settings["encoder"]
-    encoded_pool(folder, state, fingerprints, device, encoder if encoder.spec == spec else None)
-    if spec["type"] == "table":
+def _encode_pool(stock: Stock, cluster: Cluster | None = None) -> None:
+    take_in(stock, cluster)
+    if stock.state.settings["encoder"]["type"] == "table":
         # Earlier fits to a table are never wanted again, unlike a pretrained encoder's work.
-        current = EmbeddingCache(folder / CACHE, spec).folder
+        current = stock.cache.folder
         for stale in set(current.parent.glob("embeddings-*")) - {current}:
             shutil.rmtree(stale, ignore_errors=True)

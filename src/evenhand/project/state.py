@@ -10,6 +10,9 @@ from evenhand.errors import EvenhandError, listed
 from evenhand.project.log import Answer, Event, Item, Log
 from evenhand.training.settings import CALIBRATED, Training
 
+# A pool of up to so many items is always encoded whole.
+WHOLE_POOL = 10_000
+
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
@@ -53,6 +56,20 @@ class State:
         """Whether groups and confirmed shortcuts change the model."""
         default = CALIBRATED if self.settings["strategy"] == "auto" else None
         return (self.settings["objective"] or default) == CALIBRATED and not self.training.rectifier
+
+    @property
+    def costly(self) -> bool:
+        """Whether a fit trains a network, or goes through the rounds, and not a head alone."""
+        training = self.training
+        return bool(
+            training.tunes or training.rectifier or self.settings["strategy"] == "counteral"
+        )
+
+    @property
+    def encodes_gradually(self) -> bool:
+        """A costly fit reads the whole pool, and would have to start again as more came."""
+        large = self.size - len(self.removed) > WHOLE_POOL
+        return large and "revision" in self.settings["encoder"] and not self.costly
 
     @property
     def size(self) -> int:

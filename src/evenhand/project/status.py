@@ -18,6 +18,7 @@ LEAST_RANDOM_LABELS = 20
 
 class Status(TypedDict):
     items: int
+    covered: int
     labelled: int
     unlabelled: int
     skipped: int
@@ -60,6 +61,7 @@ def status(folder: Path, device: str | None, *, estimate: bool | None) -> Status
     confirmed = [d for d in state.shortcuts.values() if d["verdict"] == "confirmed"]
     return Status(
         items=items,
+        covered=_covered(folder) if state.encodes_gradually else items,
         labelled=len(labels),
         unlabelled=items - len(labels) - skipped,
         skipped=skipped,
@@ -91,11 +93,18 @@ def status(folder: Path, device: str | None, *, estimate: bool | None) -> Status
     )
 
 
+def _covered(folder: Path) -> int:
+    from evenhand.project.coverage import covered_rows
+    from evenhand.project.embeddings import Stock
+
+    return len(covered_rows(Stock.read(folder, None)))
+
+
 def _estimate(
     folder: Path, state: State, device: str | None, wanted: bool | None
 ) -> tuple[dict[str, Any] | None, str | None]:
     """The estimate, or why there is none."""
-    labels, training = state.labels, state.training
+    labels = state.labels
     random = sum(state.answers[row].drawn == "random" for row in labels)
     if random < LEAST_RANDOM_LABELS:
         return None, (
@@ -108,8 +117,7 @@ def _estimate(
         version, kept = json.loads((folder / ESTIMATE).read_bytes())
         if version == state.version:
             return kept, None
-    costly = training.tunes or training.rectifier or state.settings["strategy"] == "counteral"
-    if wanted is False or (costly and not wanted):
+    if wanted is False or (state.costly and not wanted):
         return None, "Not estimated for these labels yet. `status --estimate` or `report` does it."
     with progress("Loading PyTorch"):
         from evenhand.project.estimates import estimate

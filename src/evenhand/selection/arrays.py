@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from evenhand.devices import shared_tensor
+from evenhand.devices import rows_of, shared_tensor
 from evenhand.errors import EvenhandError, check_count
 from evenhand.selection.evidence import AXES, Evidence, Rows, Source
 from evenhand.selection.strategies import find_strategy
@@ -27,6 +27,7 @@ def select(
     predicted_loss: Any = None,
     dynamics: Any = None,
     labelled: Any = None,
+    classes: int | None = None,
     seed: int = 0,
 ) -> Rows:
     """Return the row positions of k distinct unlabelled items.
@@ -34,10 +35,13 @@ def select(
     Evidence is arrays, tensors or data frames over the whole pool: `probs` (items, classes),
     `embeddings` (items, dimensions), `trajectory` (checkpoints, items, classes), `samples`
     (draws, items, classes), `predicted_loss` (items) and `dynamics` (items, classes). What the
-    strategy does not need is ignored. `labelled` is row positions or a boolean mask.
+    strategy does not need is ignored. `labelled` is row positions or a boolean mask. `classes`
+    tells `probcover` how many there are.
     """
     check_count("k", k)
     check_count("seed", seed, 0)
+    if classes is not None:
+        check_count("classes", classes, 2)
     offered = {
         "probs": probs,
         "embeddings": embeddings,
@@ -61,8 +65,8 @@ def select(
     evidence = Evidence(
         len(done), {kind: _source(kind, values) for kind, values in tensors.items()}
     )
-    request = Request(evidence, candidates, np.flatnonzero(done), k, np.random.default_rng(seed))
-    return chosen.draw(request).rows
+    taken, rng = np.flatnonzero(done), np.random.default_rng(seed)
+    return chosen.draw(Request(evidence, candidates, taken, int(k), rng, classes or 0)).rows
 
 
 def _tensor(kind: str, values: Any) -> Tensor:
@@ -92,12 +96,13 @@ def _source(kind: str, tensor: Tensor) -> Source:
     """Probabilities are checked a chunk at a time as they are read, while they are in the cache."""
     precision = torch.promote_types(tensor.dtype, torch.float32)
     if "classes" not in AXES[kind]:
-        if not all(bound.isfinite() for bound in (tensor.amin(), tensor.amax())):
+        # The sum is the quicker test, but it may overflow.
+        if not (tensor.sum().isfinite() or (tensor.amax() + tensor.amin()).isfinite()):
             raise EvenhandError(f"{kind} holds NaN or infinite values. Mend or drop those rows.")
-        return lambda rows: tensor[rows].to(precision)
+        return lambda rows: rows_of(tensor, rows).to(precision)
 
     def checked(rows: slice | Rows) -> Tensor:
-        chunk = tensor[..., rows, :].to(precision)
+        chunk = rows_of(tensor, rows, -2).to(precision)
         error = (chunk @ chunk.new_ones(chunk.shape[-1])).sub_(1).abs_().amax()
         if error <= SUM_TOLERANCE and chunk.amin() >= 0:
             return chunk

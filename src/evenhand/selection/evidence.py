@@ -22,8 +22,8 @@ AXES = {
     "predicted_loss": ("items",),
     "dynamics": ("items", "classes"),
 }
-CHUNK_ROWS = 8192
-CHUNK_VALUES = 1 << 21
+LEAST_CHUNK_ROWS, CHUNK_ROWS, GPU_CHUNK_ROWS = 1000, 8000, 100_000
+CHUNK_VALUES, CACHED_BYTES = 1 << 21, 320_000
 WHOLE_POOL_SHARE = 0.9
 
 
@@ -39,19 +39,31 @@ class Evidence:
     sources: Mapping[str, Source]
     checkpoints: Sequence[Source] = ()
 
+    def width(self, kind: str) -> int:
+        """How many values an item has."""
+        return self.sources[kind](slice(0, 1)).numel()
+
     def scores(
-        self, kind: str, score: Callable[[Tensor], Tensor], rows: Rows
+        self, kinds: str | Sequence[str], score: Callable[..., Tensor], rows: Rows
     ) -> NDArray[np.floating]:
         """A score for each of `rows`, holding no more than a chunk of the evidence at a time."""
-        source = self.sources[kind]
-        step = min(CHUNK_ROWS, max(1, CHUNK_VALUES // source(slice(0, 1)).numel()))
+        sources = [self.sources[kind] for kind in ([kinds] if isinstance(kinds, str) else kinds)]
+        step = _chunk_rows(sources[-1](slice(0, 1)))
         # Slices need no copy, which is worth scoring a few rows in vain.
         whole = len(rows) > WHOLE_POOL_SHARE * self.size
         parts, count = [], self.size if whole else len(rows)
         with progress("Scoring the pool", count) as advance:
             for start in range(0, count, step):
                 chunk = slice(start, start + step)
-                parts.append(score(source(chunk if whole else rows[chunk])))
+                parts.append(score(*(s(chunk if whole else rows[chunk]) for s in sources)))
                 advance(len(parts[-1]))
         values = torch.cat(parts).cpu().numpy()
         return values[rows] if whole else values
+
+
+def _chunk_rows(item: Tensor) -> int:
+    """Few enough for a CPU's cache, unless the calls would cost more. A GPU wants far more."""
+    if not item.is_cpu:
+        return max(1, min(GPU_CHUNK_ROWS, 16 * CHUNK_VALUES // item.numel()))
+    cached = max(CACHED_BYTES // item.nbytes, LEAST_CHUNK_ROWS)
+    return max(1, min(CHUNK_ROWS, cached, CHUNK_VALUES // item.numel()))

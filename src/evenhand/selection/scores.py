@@ -23,7 +23,7 @@ def least_confidence(probs: Tensor) -> Tensor:
 
 def entropy(probs: Tensor) -> Tensor:
     """Shannon entropy in nats."""
-    return -(probs * _log(probs)).sum(dim=-1)
+    return _log(probs).mul_(probs) @ probs.new_full(probs.shape[-1:], -1)
 
 
 def trajectory_disparity(trajectory: Tensor) -> Tensor:
@@ -63,7 +63,14 @@ def ensemble_entropy(members: Tensor) -> Tensor:
 
 def mutual_information(members: Tensor) -> Tensor:
     """BALD: the part of the ensemble's entropy that comes from its members disagreeing."""
-    return ensemble_entropy(members) - entropy(members).mean(dim=0)
+    mean = members.mean(dim=0)
+    return (_log(members).mul_(members).mean(dim=0) - _log(mean).mul_(mean)).sum(dim=1)
+
+
+def share_changed(probs: Tensor, members: Tensor) -> Tensor:
+    """The share of the members whose likeliest class is not that of `probs`."""
+    usual = probs.max(dim=1, keepdim=True)[1].expand(len(members), -1, -1)
+    return (members.gather(2, usual)[..., 0] < members.amax(dim=2)).to(probs).mean(dim=0)
 
 
 def mean_deviation(members: Tensor) -> Tensor:
@@ -81,10 +88,13 @@ def _variances(members: Tensor) -> Tensor:
 
 
 def _log(probs: Tensor) -> Tensor:
-    return probs.clamp(min=torch.finfo(probs.dtype).tiny).log()
+    return probs.clamp(min=torch.finfo(probs.dtype).tiny).log_()
 
 
 def _top_two(probs: Tensor) -> tuple[Tensor, Tensor]:
-    # Two maxima take a fraction of the time of `topk`.
-    first, position = probs.max(dim=1, keepdim=True)
-    return first[:, 0], probs.scatter(1, position, 0.0).amax(dim=1)
+    # With items last and no positions to track, this takes a fraction of the time of `topk`.
+    by_class = probs.T[None].contiguous()[0]
+    first = by_class.amax(dim=0)
+    below = (first - by_class).sign_()
+    tied = (len(by_class) - 1 - below.sum(dim=0)).clamp_(max=1)
+    return first, torch.maximum(below.mul_(by_class).amax(dim=0), tied.mul_(first))

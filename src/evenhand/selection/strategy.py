@@ -9,20 +9,38 @@ import numpy as np
 from evenhand.errors import EvenhandError
 from evenhand.selection.evidence import AXES, Evidence, Rows
 
-# What training adds for a strategy. The first two draw `samples`, the modules give
+# What training adds for a strategy. The dropouts and the noise draw `samples`, the modules give
 # `predicted_loss` and `dynamics`, and with the last the `trajectory` runs across rounds.
-Aid = Literal["dropout", "weight-noise", "loss-module", "dynamics-module", "counterfactuals"]
+Aid = Literal[
+    "dropout",
+    "shared-dropout",
+    "feature-dropout",
+    "weight-noise",
+    "loss-module",
+    "dynamics-module",
+    "counterfactuals",
+]
 
 
 @dataclass(frozen=True)
 class Request:
-    """Pick `k` of the `candidates`. `taken` are the rows that are labelled or already picked."""
+    """Pick `k` of the `candidates`. `taken` are the rows that are labelled or already picked.
+
+    `classes` is how many there are, or 0 if that is not known.
+    """
 
     evidence: Evidence
     candidates: Rows
     taken: Rows
     k: int
     rng: np.random.Generator
+    classes: int = 0
+
+    def after(self, rows: Rows) -> "Request":
+        """What is left to do once these rows are picked."""
+        candidates = self.candidates[~np.isin(self.candidates, rows, kind="table")]
+        taken = np.append(self.taken, rows)
+        return replace(self, candidates=candidates, taken=taken, k=self.k - len(rows))
 
 
 @dataclass(frozen=True)
@@ -37,7 +55,8 @@ class Batch:
 class Strategy:
     """`stand_ins` serve, in order, when some of the evidence that it `needs` is not to be had.
 
-    `objective`, `rate_shape` and `aid` say how it would have the model trained.
+    `objective`, `rate_shape` and `aid` say how it would have the model trained. `opening` picks
+    while there is no model.
     """
 
     name: str
@@ -48,6 +67,7 @@ class Strategy:
     rate_shape: str | None = None
     aid: Aid | None = None
     stand_ins: tuple["Strategy", ...] = ()
+    opening: "Strategy | None" = None
 
     def given(self, kinds: Collection[str]) -> "Strategy":
         """This strategy or a stand-in that can work from these kinds of evidence."""
@@ -63,7 +83,8 @@ class Strategy:
     @property
     def cold_start(self) -> "Strategy":
         """What to do while there is no model."""
-        return replace(self, stand_ins=(*self.stand_ins, RANDOM)).given(["embeddings"])
+        last = self.opening or RANDOM
+        return replace(self, stand_ins=(*self.stand_ins, last)).given(["embeddings"])
 
     def draw(self, request: Request) -> Batch:
         if not self.random_share:
@@ -73,13 +94,7 @@ class Strategy:
         count = max(int(request.k > 1), int(request.k * self.random_share + request.rng.random()))
         rows = at_random(replace(request, k=count))
         if count < request.k:
-            rest = replace(
-                request,
-                candidates=request.candidates[~np.isin(request.candidates, rows)],
-                taken=np.concatenate([request.taken, rows]),
-                k=request.k - count,
-            )
-            rows = np.concatenate([rows, self.pick(rest)])
+            rows = np.concatenate([rows, self.pick(request.after(rows))])
         # Shuffled, so that a batch left half done still holds its share.
         order = request.rng.permutation(request.k)
         return Batch(rows[order], [RANDOM.name if n < count else self.name for n in order])

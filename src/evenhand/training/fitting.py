@@ -75,7 +75,7 @@ def _taught(
         parts |= rectification.before_training(learner, network, lesson, last)
     if predictor := _predictor(learner, network, lesson, last):
         add_ons.append(predictor)
-    if lesson.aid == "dropout":
+    if lesson.aid in ("dropout", "shared-dropout"):
         add_ons.append(sampling.Dropout())
     warm_up = counterfactuals.WarmUp(lesson.targets)
     if lesson.aid == "counterfactuals":
@@ -137,8 +137,10 @@ def _evidence(
     found = replace(found, sources=sources, measures=measures)
     if lesson.training.rectifier:
         found = rectification.in_latent_space(found)
-    if lesson.aid == "dropout":
+    if lesson.aid in ("dropout", "shared-dropout"):
         return sampling.with_dropout_samples(found, lesson.seed)
+    if lesson.aid == "feature-dropout":
+        return sampling.with_masked_samples(found, lesson)
     if lesson.aid == "weight-noise":
         return sampling.with_noise_samples(found, learner, network, lesson)
     return found

@@ -1,7 +1,7 @@
 """The quick route: a head on cached embeddings."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -31,6 +31,9 @@ class HeadLearner:
     @cached_property
     def scaler(self) -> Scaler:
         return Scaler.fit(self.embeddings.subset(slice(self.scaled_on))).to(self.device)
+
+    def on(self, device: torch.device) -> "HeadLearner":
+        return replace(self, device=device)
 
     def features(self, rows: slice | Rows) -> Tensor:
         return self.scaler.features(self.embeddings[rows])

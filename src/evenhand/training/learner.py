@@ -130,6 +130,9 @@ class Learner(Protocol):
     @property
     def device(self) -> torch.device: ...
 
+    def on(self, device: torch.device) -> "Learner":
+        """The same learner, working on another device."""
+
     def features(self, rows: slice | Rows) -> Tensor:
         """Embeddings from before any training."""
 

@@ -14,12 +14,19 @@ from evenhand.errors import EvenhandError, check_count
 from evenhand.selection.arrays import select
 from evenhand.selection.evidence import Rows
 from evenhand.selection.strategies import find_strategy
-from evenhand.training.sampling import DROPOUT_DRAWS, NOISE_DRAWS, weight_noise
+from evenhand.training.sampling import (
+    DROPOUT_DRAWS,
+    NOISE_DRAWS,
+    feature_masks,
+    masked,
+    weight_noise,
+)
 from evenhand.training.settings import CHECKPOINTS
 from evenhand.training.trainer import checkpoint_due
 from evenhand.training.user_pool import UserPool, call_model, moved
 
 _DROPOUTS = (nn.Dropout, nn.Dropout1d, nn.Dropout2d, nn.Dropout3d, nn.AlphaDropout)
+Entering = tuple[nn.Module, Tensor]
 
 
 class Recorder:
@@ -86,7 +93,7 @@ class Recorder:
             )
         needs = chosen.given(["probs", "embeddings", "trajectory", "samples"]).needs
         # With no other evidence, these give the pool's size.
-        evidence = {"embeddings": torch.zeros(len(self._pool), 1)}
+        evidence: dict[str, Any] = {"embeddings": torch.zeros(len(self._pool), 1)}
         if "trajectory" in needs:
             if len(self._recorded) < 2:
                 raise EvenhandError(
@@ -97,7 +104,9 @@ class Recorder:
         with full_precision() if chosen.aid == "weight-noise" else nullcontext():
             if "probs" in needs or "embeddings" in needs:
                 evidence |= self._observe(embeddings="embeddings" in needs)
-            if "samples" in needs:
+            if chosen.aid in ("shared-dropout", "feature-dropout"):
+                evidence["samples"] = self._head_samples(chosen.aid == "shared-dropout", seed)
+            elif "samples" in needs:
                 evidence["samples"] = self._samples(chosen.aid == "weight-noise", seed)
         rows = select(strategy, k, labelled=labelled, seed=seed, **evidence)
         self._selected = True
@@ -146,6 +155,20 @@ class Recorder:
                 draws.append(self._observe(embeddings=False, active=layers)["probs"])
         return torch.stack(draws)
 
+    def _head_samples(self, shared: bool, seed: int) -> Tensor:
+        """Dropout on what enters the head, where a model's own layers could share no mask."""
+        parts, done, masks = [], 0, None
+        with self._undisturbed(), self._watching_head(True) as entered, torch.no_grad():
+            for batch in self._pool:
+                count = len(_probs(self._forward(self.model, moved(batch, self._device))))
+                head, inputs = _entering(entered, count)
+                if masks is None:
+                    masks = feature_masks(inputs[0].numel(), seed, shared=shared).to(inputs)
+                draws = masked(inputs.flatten(1), np.arange(done, done + count), masks)
+                parts.append(torch.stack([_probs(head(d.view_as(inputs))) for d in draws]))
+                done += count
+        return torch.cat(parts, dim=1)
+
     @property
     def _device(self) -> torch.device:
         return next(self.model.parameters(), torch.empty(0)).device
@@ -160,7 +183,8 @@ class Recorder:
             for batch in self._pool:
                 parts["probs"].append(_probs(self._forward(self.model, moved(batch, device))))
                 if embeddings:
-                    parts["embeddings"].append(_features(entered, len(parts["probs"][-1])))
+                    _, inputs = _entering(entered, len(parts["probs"][-1]))
+                    parts["embeddings"].append(inputs.flatten(1).float().cpu())
         evidence = {kind: torch.cat(values) for kind, values in parts.items()}
         if len(evidence["probs"]) != len(self._pool):
             raise EvenhandError(
@@ -188,12 +212,12 @@ class Recorder:
             np.random.set_state(numpy)  # noqa: NPY002
 
     @contextmanager
-    def _watching_head(self, wanted: bool) -> Iterator[list[Tensor]]:
-        """Yields a list that holds the latest input to the head."""
-        entered: list[Tensor] = []
+    def _watching_head(self, wanted: bool) -> Iterator[list[Entering]]:
+        """Yields a list that holds the head and its latest input."""
+        entered: list[Entering] = []
 
-        def note(_: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-            entered[:] = inputs[:1]
+        def note(module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+            entered[:] = [(module, first) for first in inputs[:1]]
 
         linear = [module for module in self.model.modules() if isinstance(module, nn.Linear)]
         with ExitStack() as hooks:
@@ -222,10 +246,10 @@ def _probs(output: Any) -> Tensor:
     return logits.softmax(dim=1)
 
 
-def _features(entered: list[Tensor], items: int) -> Tensor:
-    if not entered or len(entered[0]) != items:
+def _entering(entered: list[Entering], items: int) -> Entering:
+    if not entered or len(entered[0][1]) != items:
         raise EvenhandError(
             "This strategy needs embeddings, and no linear layer shows them. Pass head=, the "
             "module that takes each item's features and gives its logits."
         )
-    return entered.pop().flatten(1).float().cpu()
+    return entered.pop()

@@ -68,7 +68,9 @@ class Round:
     def ask(self, k: int, candidates: Rows, seed: int | None = None) -> Batch:
         """The next k of the candidates. The same labels and seed give the same batch."""
         rng = np.random.default_rng([self.seed if seed is None else seed, len(self.labelled)])
-        return self.selector.draw(Request(self.evidence(), candidates, self.labelled, k, rng))
+        classes = self.classes if self.classes > 1 else 0
+        request = Request(self.evidence(), candidates, self.labelled, k, rng, classes)
+        return self.selector.draw(request)
 
     def evidence(self) -> Evidence:
         if not (self.can_learn and self.strategy.needs):

@@ -5,15 +5,18 @@ from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from evenhand.devices import full_precision, seeded
+from evenhand.devices import full_precision, rows_of, seeded
 from evenhand.selection.evidence import Rows
 from evenhand.training.learner import Classifier, Fit, Learner, Lesson
 from evenhand.training.trainer import AddOn
 
 DROPOUT, DROPOUT_DRAWS = 0.2, 20
+# A prime number of masks, so that no pattern in the order of the rows lines up with them.
+MASKED_SHARE, MASKED_DRAWS, MASKS = 0.75, 3, 1021
 NOISE, NOISE_DRAWS = 1e-3, 30
 
 
@@ -34,6 +37,32 @@ def with_dropout_samples(fit: Fit, seed: int) -> Fit:
 
     def samples(rows: slice | Rows) -> Tensor:
         return fit.network.encoder.probs(heads, fit.features(rows))
+
+    return replace(fit, sources={**fit.sources, "samples": samples})
+
+
+def feature_masks(width: int, seed: int, *, shared: bool) -> Tensor:
+    """(draws, masks, width): one mask a draw for all items, or DropQuery's many and harsh ones."""
+    share, shape = (
+        (DROPOUT, (DROPOUT_DRAWS, 1)) if shared else (MASKED_SHARE, (MASKED_DRAWS, MASKS))
+    )
+    kept = np.random.default_rng(seed).random((*shape, width), dtype=np.float32) >= share
+    return torch.from_numpy(kept) / (1 - share)
+
+
+def masked(features: Tensor, rows: Rows, masks: Tensor) -> Iterator[Tensor]:
+    """The features of these rows of the pool in each draw. A row always meets the same masks."""
+    return (rows_of(draw, rows % len(draw)).mul_(features) for draw in masks)
+
+
+def with_masked_samples(fit: Fit, lesson: Lesson) -> Fit:
+    scaler, head, every = fit.network.encoder, fit.network.head, np.arange(len(lesson.usable))
+    masks = feature_masks(len(scaler.mean), lesson.seed, shared=False).to(scaler.mean)
+
+    @torch.no_grad()
+    def samples(rows: slice | Rows) -> Tensor:
+        draws = masked(scaler.features(fit.features(rows)), every[rows], masks)
+        return torch.stack([head(features) for features in draws]).softmax(dim=2)
 
     return replace(fit, sources={**fit.sources, "samples": samples})
 

@@ -1,7 +1,9 @@
 """The thorough route: fine-tuning the encoder with its head."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -34,8 +36,15 @@ class Tuner:
     def device(self) -> torch.device:
         return self.inputs.device
 
+    def on(self, device: torch.device) -> "Tuner":
+        return Tuner(deepcopy(self.backbone).to(device), replace(self.inputs, device=device))
+
     def features(self, rows: slice | Rows) -> Tensor:
-        return features_of(self.backbone, self.inputs.subset(rows))
+        return self._untuned(rows)
+
+    @cached_property
+    def _untuned(self) -> "_Features":
+        return _Features(self.backbone, self.inputs)
 
     def blank(self, lesson: Lesson) -> TunedNetwork:
         top = Network.blank(self.backbone.dimensions, lesson.classes, lesson.training.rectifier)
@@ -84,7 +93,7 @@ class Tuner:
             tuned=network.changed_weights(),
             encode=lambda inputs: features_of(last.backbone, inputs),
             features=features,
-            pretrained=_Features(self.backbone, self.inputs) if self.backbone.pretrained else None,
+            pretrained=self._untuned if self.backbone.pretrained else None,
             stages=lambda rows: last.stages_of(self.inputs.subset(rows)),
             sources={
                 "embeddings": features,

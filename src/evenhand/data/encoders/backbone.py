@@ -2,8 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from copy import deepcopy
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +13,9 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from evenhand.data.content import Content, Rows
-from evenhand.data.encoders.base import Batch, Encoder, Vectors
+from evenhand.data.encoders.base import MIXED, Encoder, Vectors
 from evenhand.data.inputs import Inputs, Padded
+from evenhand.devices import has_bfloat16
 from evenhand.errors import EvenhandError
 
 # Lifts the cosine, one number among thousands, to where a penalised head can use it.
@@ -48,11 +50,7 @@ class Backbone(nn.Module):
         """Draw new starting weights, where there are no pretrained ones."""
 
     def forward(self, sides: Sequence[Padded]) -> Tensor:
-        features = [(self._resumed if self._last_block else self.pooled)(side) for side in sides]
-        if len(features) == 1:
-            return features[0]
-        u, v = map(normalize, features)
-        return torch.cat([u, v, (u - v).abs(), COSINE_WEIGHT * (u * v).sum(1, keepdim=True)], 1)
+        return _joined([(self._resumed if self._last_block else self.pooled)(s) for s in sides])
 
     def stages(self, sides: Sequence[Padded]) -> list[Tensor]:
         """The pooled states a quarter, half and three quarters of the way in, then the features."""
@@ -130,6 +128,13 @@ class Backbone(nn.Module):
         )
 
 
+def _joined(sides: Sequence[Tensor]) -> Tensor:
+    if len(sides) == 1:
+        return sides[0]
+    u, v = map(normalize, sides)
+    return torch.cat([u, v, (u - v).abs(), COSINE_WEIGHT * (u * v).sum(1, keepdim=True)], 1)
+
+
 def _mean(states: Tensor, mask: Tensor) -> Tensor:
     """Over a feature map, an image's patches, or a text's real tokens."""
     if states.ndim == 4:
@@ -168,24 +173,40 @@ class NetworkEncoder(Encoder):
             raise EvenhandError(f"The model's weights do not fit {self.spec['name']}.")
         self._tuned = True
 
+    @torch.inference_mode()
     def encode(self, content: Content) -> Vectors:
-        return self._vectors(self.inputs(content)[:])
-
-    def batches(self, content: Content) -> Iterator[Batch]:
-        for rows, inputs in self.chunks(content):
-            for batch in inputs.by_length(self.backbone.positions):
-                yield rows[batch], self._vectors(inputs[batch])
+        return self._vectors(self.inputs(content))
 
     def chunks(self, content: Content) -> Iterator[tuple[Rows, Inputs]]:
         for start in range(0, len(content), self.batch_size):
             rows = np.arange(start, min(start + self.batch_size, len(content)))
             yield rows, self.inputs(content.take(rows))
 
-    def _measure(self) -> None:
-        width = self._vectors(self.sample()[:]).shape[1]
-        self.spec["dimensions"] = self.backbone.dimensions = width
-
     @torch.inference_mode()
-    def _vectors(self, sides: Sequence[Padded]) -> Vectors:
-        features: Tensor = self.backbone(sides)
-        return (features if self._tuned or len(sides) > 1 else normalize(features)).cpu().numpy()
+    def _measure(self) -> None:
+        self.spec["dimensions"] = self.backbone.dimensions = self.backbone(self.sample()[:]).shape[
+            1
+        ]
+
+    @cached_property
+    def _quick(self) -> Backbone:
+        """A copy with bfloat16 weights in its products, so that no batch need convert them."""
+        quick = deepcopy(self.backbone)
+        for module in quick.modules():
+            if isinstance(module, nn.Linear | nn.Conv2d):
+                module.bfloat16()
+        return quick
+
+    def _vectors(self, inputs: Inputs) -> Vectors:
+        """No batch is padded. That spares work, and no item's rounding depends on the others."""
+        mixed = (
+            self.spec.get("precision") == MIXED and not self._tuned and has_bfloat16(self.device)
+        )
+        backbone, sequences = self._quick if mixed else self.backbone, inputs.one_sided()
+        batches = list(sequences.of_equal_length(backbone.positions))
+        with torch.autocast(self.device.type, torch.bfloat16) if mixed else nullcontext():
+            parts = [backbone.pooled(sequences[batch][0]) for batch in batches]
+        pooled = torch.cat(parts).float()[np.concatenate(batches).argsort()]
+        sides = pooled.view(len(inputs), -1, pooled.shape[1]).unbind(dim=1)
+        features = _joined(sides) if self._tuned or len(sides) > 1 else normalize(sides[0])
+        return features.cpu().numpy()

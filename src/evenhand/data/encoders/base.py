@@ -17,6 +17,8 @@ Spec = dict[str, Any]  # Everything that decides the vectors; `type`, `name`, `d
 Vectors = NDArray[np.float32]
 Batch = tuple[Rows, Vectors]
 
+# The precision in which products are in bfloat16 where the hardware has it, and the rest float32.
+MIXED = "mixed"
 SMALL_CNN = "small-cnn"
 # The image networks that start from random weights, and the size that each reads by default.
 SCRATCH_SIZES = {SMALL_CNN: 32, "scratch-resnet-18": 224, "scratch-resnet-50": 224}
@@ -39,7 +41,7 @@ class Encoder(ABC):
         """One batch of items as (items, dimensions)."""
 
     def batches(self, content: Content) -> Iterator[Batch]:
-        """Encode everything a batch at a time, in whatever order is quickest."""
+        """Encode everything a batch at a time."""
         for start in range(0, len(content), self.batch_size):
             rows = np.arange(start, min(start + self.batch_size, len(content)))
             yield rows, self.encode(content.take(rows))

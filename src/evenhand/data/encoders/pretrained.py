@@ -12,7 +12,7 @@ import torch
 from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
 
-from evenhand.data.encoders.base import Spec
+from evenhand.data.encoders.base import MIXED, Spec
 from evenhand.errors import EvenhandError
 from evenhand.progress import progress
 
@@ -28,7 +28,7 @@ def pin(name: str) -> Spec:
         name, revision = str(folder.resolve()), _folder_revision(folder)
     else:
         revision = _snapshot(name, None).name
-    return {"name": name, "revision": revision, "precision": "float32"}
+    return {"name": name, "revision": revision, "precision": MIXED}
 
 
 def folder_of(spec: Spec) -> Path:

@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from evenhand.cluster import Cluster
 from evenhand.data.cache import EmbeddingCache, Embeddings
 from evenhand.data.columns import Columns
 from evenhand.data.content import Content, Rows
 from evenhand.data.encoders.base import SCRATCH_SIZES, Encoder, Spec
 from evenhand.data.encoders.given import GivenEncoder, given_spec
 from evenhand.data.encoders.pixels import PIXELS, PixelEncoder, pixels_spec
+from evenhand.data.encoders.remote import spread_batches
 from evenhand.data.encoders.table import TableEncoder, table_spec
 from evenhand.errors import EvenhandError
 from evenhand.progress import progress
@@ -43,6 +45,8 @@ def choose_encoder(
 
 def named_encoder(kind: str, name: str, options: Spec, device: str | None) -> Encoder:
     """An encoder of texts or images. `options` become part of its spec."""
+    if name.endswith(":float32"):
+        name, options = name.removesuffix(":float32"), options | {"precision": "float32"}
     if kind == "image":
         if sized := re.fullmatch(r"(.+):(\d+)", name):
             name, options = sized[1], options | {"size": int(sized[2])}
@@ -77,7 +81,10 @@ def embed(
     fingerprints: NDArray[np.int64],
     content: Callable[[Rows], Content],
     encoder: Callable[[], Encoder],
+    cluster: Cluster | None = None,
 ) -> Embeddings:
     """Embeddings for these fingerprints. `content` and `encoder` are called only for new ones."""
     cache = EmbeddingCache(cache_root, spec)
+    if cluster and spec["type"] not in _WITHOUT_WEIGHTS:
+        return cache.filled(fingerprints, lambda rows: spread_batches(cluster, spec, rows, content))
     return cache.filled(fingerprints, lambda rows: encoder().batches(content(rows)))

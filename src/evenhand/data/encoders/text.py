@@ -21,6 +21,9 @@ CHARACTERS_PER_TOKEN = 32
 # Small batches stay in a CPU's cache; a GPU needs large ones to be kept busy.
 BATCH_TOKENS = {"cpu": 2048}
 GPU_BATCH_TOKENS = 32_768
+# Only texts of equal length share a batch, so many are tokenised together.
+CHUNK_TEXTS = {"cpu": 4096}
+GPU_CHUNK_TEXTS = 32_768
 
 
 class TextBackbone(Backbone):
@@ -77,6 +80,7 @@ class TextEncoder(NetworkEncoder):
                 self.spec["pooling"],
                 BATCH_TOKENS.get(device.type, GPU_BATCH_TOKENS),
             ).eval()
+            self.batch_size = CHUNK_TEXTS.get(device.type, GPU_CHUNK_TEXTS)
             self._measure()
 
     def inputs(self, content: Content) -> Inputs:
