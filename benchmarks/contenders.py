@@ -25,8 +25,8 @@ def evenhand(strategy, pool, k, device):
 
     if strategy == "dropquery":
         return whole_round(strategy, pool, k, device)
-    evidence = {kind: torch.from_numpy(pool.load(kind)) for kind in find_strategy(strategy).needs}
-    evidence = {kind: values.to(device) for kind, values in evidence.items()}
+    needs = find_strategy(strategy).needs or ["probs"]
+    evidence = {kind: torch.from_numpy(pool.load(kind)).to(device) for kind in needs}
     return lambda: select(strategy, k, labelled=pool.labelled, classes=pool.classes, **evidence)
 
 

@@ -32,7 +32,9 @@ def ours(kind, items):
     encoder = named_encoder(kind, DEFAULTS[kind], settings, options.device)
     encoder.encode(Content({kind: np.array(items[:16], dtype=object)}))
     started = time.perf_counter()
-    content = read_items(read_data({kind: items}), Columns(kind=kind, content=(kind,))).content
+    content = read_items(
+        read_data({kind: items}), Columns(kind=kind, content=(kind,), shown=())
+    ).content
     vectors = np.concatenate([vectors for _, vectors in encoder.batches(content)])
     return time.perf_counter() - started, vectors
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from evenhand.selection.arrays import select
     from evenhand.training.model import Model, load_model
     from evenhand.training.recorder import Recorder
+    from evenhand.web.server import serve
 
 __all__ = [
     "EvenhandError",
@@ -21,6 +22,7 @@ __all__ = [
     "load_model",
     "reproduce",
     "select",
+    "serve",
     "simulate",
 ]
 
@@ -32,6 +34,7 @@ _HOMES = {
     "load_model": "training.model",
     "reproduce": "experiments.reproduction",
     "select": "selection.arrays",
+    "serve": "web.server",
     "simulate": "experiments.simulation",
 }
 

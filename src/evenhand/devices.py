@@ -1,7 +1,8 @@
 """Where tensors live, and how many threads work on them."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
@@ -102,3 +103,14 @@ def threads_for(operations: int) -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def side_by_side(
+    work: Callable[[np.ndarray], Tensor], batches: Sequence[np.ndarray], device: torch.device
+) -> list[Tensor]:
+    """On a CPU, give each thread batches of its own. Threads that share one wait at every step."""
+    threads = torch.get_num_threads()
+    if device.type != "cpu" or not 1 < threads <= len(batches):
+        return list(map(work, batches))
+    with threads_for(0), ThreadPoolExecutor(threads) as pool:  # New threads inherit the count.
+        return list(pool.map(work, batches))

@@ -14,6 +14,10 @@ class EvenhandError(ValueError):
     """A mistake that the user can mend. The message names the cause and the remedy."""
 
 
+class StorageError(EvenhandError):
+    """The project could not be read or written just now. The same request may work later."""
+
+
 def listed(values: Collection[object], limit: int = 5) -> str:
     """The first few values, quoted, and how many more there are."""
     shown = [repr(_shortened(str(value))) for value in islice(values, limit)]

@@ -83,6 +83,13 @@ def show_status(status: Status) -> None:
         say(f"Never asked about: {status['empty']:,} empty, {status['never_ask']:,} by {ways}")
     drawn = ", ".join(f"{count:,} {how}" for how, count in status["drawn"].items())
     say(f"Round: {status['round']}" + (f"; labelled items were drawn as {drawn}" if drawn else ""))
+    if agreed := status["agreement"]:
+        alpha = "" if agreed["alpha"] is None else f" (Krippendorff's alpha {agreed['alpha']:.2f})"
+        say(
+            f"Labellers agree on {agreed['share']:.0%} of {counted(agreed['items'], 'item')}{alpha}"
+        )
+    if status["conflicts"]:
+        say(f"Conflicts to settle in `evenhand serve`: {status['conflicts']:,}")
     show_settings(status)
     say("")
     show_classes(status["class_counts"])

@@ -132,7 +132,8 @@ def demo(
         f"accuracy of {outcome.evaluation.accuracy:.0%}. Carry on with it:\n\n"
         f"  {program} next {project} -o batch.csv    # fill in low or high\n"
         f"  {program} label {project} batch.csv\n"
-        f"  {program} evaluate {project} {test}"
+        f"  {program} evaluate {project} {test}\n\n"
+        f"Or label in your browser:\n\n  {program} serve {project}"
     )
 
 

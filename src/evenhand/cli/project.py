@@ -123,12 +123,24 @@ def next_(
     strategy: o.Strategy = None,
     seed: Annotated[int, o.option("--seed", "N", "Another seed gives another batch.")] = 0,
     output: o.Output = None,
+    label_studio: Annotated[
+        bool, o.flag("--label-studio", "Write its tasks to -o, and their config beside them.")
+    ] = False,
     device: o.Device = None,
 ) -> None:
     """Write the next batch to label."""
     project = Project(path, device=device)
-    batch = project.next(k, strategy=strategy, seed=seed, output=output or STANDARD_OUTPUT)
-    if output and len(batch):
+    batch = project.next(
+        k, strategy=strategy, seed=seed, output=output or STANDARD_OUTPUT, label_studio=label_studio
+    )
+    if output and label_studio:
+        say(
+            f"Wrote {counted(len(batch), 'task')}, and their labelling config in "
+            f"{output.with_suffix('.xml')}. Label them in Label Studio, export JSON, and give that "
+            f"to `evenhand label {path}`.",
+            err=True,
+        )
+    elif output and len(batch):
         say(
             f"Wrote {counted(len(batch), 'item')}. Fill in the 'label' column, then run "
             f"`evenhand label {path} {output}`.",
@@ -139,7 +151,10 @@ def next_(
 @commands.command()
 def label(
     path: o.ProjectPath,
-    file: Annotated[Path, typer.Argument(help="A table with id, label and perhaps skip.")],
+    file: Annotated[
+        Path,
+        typer.Argument(help="A table with id, label and perhaps skip, or Label Studio's JSON."),
+    ],
     overwrite: Annotated[bool, o.flag("--overwrite", "Allow existing labels to change.")] = False,
     by: Annotated[
         str | None, o.option("--by", "NAME", "Who labelled. Default: your login.")
@@ -148,6 +163,28 @@ def label(
 ) -> None:
     """Import labels: all of the file, or none of it."""
     display.show_imported(Project(path).label(file, overwrite=overwrite, by=by, encoding=encoding))
+
+
+@commands.command()
+def serve(
+    context: typer.Context,
+    path: o.ProjectPath,
+    port: Annotated[
+        int | None, o.option("--port", "N", "Default: 8642, or any that is free.")
+    ] = None,
+    host: Annotated[
+        str, o.option("--host", "ADDRESS", "Default: this machine alone. Any other takes a token.")
+    ] = "127.0.0.1",
+    overlap: Annotated[
+        float, o.option("--overlap", "SHARE", "Of the items, so many get a second labeller.")
+    ] = 0.0,
+    browser: Annotated[bool, o.flag("--browser/--no-browser", "Open the page.")] = True,
+    device: o.Device = None,
+) -> None:
+    """Label in a browser, while the model learns."""
+    from evenhand.web import server
+
+    server.serve(**context.params)
 
 
 @commands.command()

@@ -1,5 +1,6 @@
 """An item's content in one canonical form, which encoders read and fingerprints identify."""
 
+import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -205,7 +206,10 @@ def _checked_images(dataset: Dataset, content: Content) -> Items:
 
     sources = content.only()
     results: list[int | str] = []
-    with progress("Checking images", len(sources)) as advance, ThreadPoolExecutor(4) as threads:
+    with (
+        progress("Checking images", len(sources)) as advance,
+        ThreadPoolExecutor(os.cpu_count()) as threads,
+    ):
         for start in range(0, len(sources), 64):
             results += threads.map(inspect, sources[start : start + 64])
             advance(len(sources[start : start + 64]))

@@ -91,6 +91,14 @@ def decode(data: bytes, size: int) -> Image.Image:
         raise EvenhandError(str(error)) from error
 
 
+def preview(data: bytes, size: int) -> bytes:
+    """A JPEG of at most this size that shows what the encoder sees, in any browser."""
+    image, buffer = decode(data, size), io.BytesIO()
+    image.thumbnail((size, size))
+    image.save(buffer, "JPEG", quality=92, subsampling=0)
+    return buffer.getvalue()
+
+
 def suffix_of(data: bytes) -> str:
     with Image.open(io.BytesIO(data), formats=_FORMATS) as opened:
         return f".{opened.format}".lower().replace("mpo", "jpeg")

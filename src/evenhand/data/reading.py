@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -115,6 +116,21 @@ def _read_parquet(path: Path, encoding: str | None, expected: Collection[str]) -
 
 
 def _read_json(path: Path, encoding: str | None, expected: Collection[str]) -> pa.Table:
+    return _from_memory(_parsed_json(path, encoding))
+
+
+def json_records(data: Any, encoding: str | None) -> Any:
+    """What a JSON file holds. Anything else, a broken file too, is left for `read_data`."""
+    if (
+        isinstance(data, str | os.PathLike)
+        and _READERS.get(Path(data).suffix.lower()) is _read_json
+    ):
+        with suppress(ValueError, RecursionError, OSError):
+            return _parsed_json(Path(data).expanduser(), encoding)
+    return data
+
+
+def _parsed_json(path: Path, encoding: str | None) -> Any:
     """One JSON table, or a record a line. People give either suffix to either."""
     text = read_text(path, encoding)
     decoder, values, position = json.JSONDecoder(), [], 0
@@ -122,7 +138,7 @@ def _read_json(path: Path, encoding: str | None, expected: Collection[str]) -> p
         value, position = decoder.raw_decode(text, position)
         values.append(value)
     whole = len(values) == 1 and (path.suffix.lower() == ".json" or isinstance(values[0], list))
-    return _from_memory(values[0] if whole else values)
+    return values[0] if whole else values
 
 
 def _skip_space(text: str, position: int) -> int:

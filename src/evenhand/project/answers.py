@@ -1,7 +1,8 @@
 """Taking in labels and skips: all of a file or none of it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from evenhand.data.cells import check_unique, id_texts, label_texts, tidy_texts
+from evenhand.data.label_studio import is_export, read_export
 from evenhand.data.names import class_spellings, loose, match
-from evenhand.data.reading import read_data
+from evenhand.data.reading import json_records, read_data
 from evenhand.errors import EvenhandError, counted, listed, notice
 from evenhand.project.log import Answer, Item, Log, transaction
 from evenhand.project.sources import Sources
@@ -30,6 +32,7 @@ class Imported:
     changed: int
     unchanged: int
     new_classes: list[str]
+    conflicts: int = 0
 
 
 def import_labels(
@@ -52,27 +55,42 @@ def import_labels(
             item: classes[label] if label else None
             for item, label in zip(items, given.values(), strict=True)
         }
-        before, known = state.answers, state.classes
+        before, disputed = state.answers, state.conflicts if overwrite else {}
         fresh = {
-            item: label
+            item.row: label
             for item, label in wanted.items()
-            if item.row not in before or before[item.row].label != label
+            if item.row not in before or before[item.row].label != label or item.row in disputed
         }
-        labelled = state.labels
-        replaced = [item.id for item in fresh if item.row in labelled]
-        if replaced and not overwrite:
-            raise EvenhandError(
-                f"This would change {counted(len(replaced), 'label')}: {listed(replaced)}. "
-                "Nothing was imported. If the file is right, pass --overwrite."
-            )
-        record_answers(log, state, {item.row: label for item, label in fresh.items()}, by=by)
-    skipped = sum(label is None for label in fresh.values())
+        record_answers(log, state, fresh, by=by)
+        return tallied(state, replay(log), items, overwrite=overwrite)
+
+
+def tallied(
+    before: State,
+    after: State,
+    items: Collection[Item],
+    *,
+    overwrite: bool,
+    revised: Collection[int] = (),
+) -> Imported:
+    """What an import of these items did. Raises, within its transaction, if it may not do that."""
+    labelled, old, new = before.labels, before.answers, after.answers
+    fresh = [i for i in items if i.row not in old or old[i.row].label != new[i.row].label]
+    replaced = [item.id for item in fresh if item.row in labelled]
+    refused = sorted({*replaced, *(item.id for item in items if item.row in revised)})
+    if refused and not overwrite:
+        raise EvenhandError(
+            f"This would change {counted(len(refused), 'label')}: {listed(refused)}. "
+            "Nothing was imported. If the file is right, pass --overwrite."
+        )
+    skipped = sum(new[item.row].label is None for item in fresh)
     return Imported(
         labelled=len(fresh) - skipped,
         skipped=skipped,
         changed=len(replaced),
-        unchanged=len(wanted) - len(fresh),
-        new_classes=sorted({label for label in fresh.values() if label and label not in known}),
+        unchanged=len(items) - len(fresh),
+        new_classes=sorted(after.classes.keys() - before.classes.keys()),
+        conflicts=len(after.conflicts.keys() & {item.row for item in items}),
     )
 
 
@@ -99,35 +117,49 @@ def record_answers(
     *,
     by: str | None = None,
     otherwise: str = UNASKED,
-) -> None:
-    """Log one import. `otherwise` is how an item was drawn if no batch asked about it."""
+    details: Mapping[str, Any] | None = None,
+    offered: Mapping[int, str] | None = None,
+    round_number: int | None = None,
+) -> int | None:
+    """Log one import, unless it is empty, and return its event's number.
+
+    `otherwise` is how an item was drawn if no batch asked about it, nor the page `offered` it.
+    """
     if not labels:
-        return
-    drawn = {row: state.answers[row].drawn for row in labels if row in state.answers}
-    drawn |= log.last_drawn(labels)
+        return None
+    earlier = {row: state.answers[row] for row in labels if row in state.answers}
+    drawn = {**log.last_drawn(labels), **(offered or {})} | {r: a.drawn for r, a in earlier.items()}
     answers = {
-        row: Answer(label, state.round, drawn.get(row, otherwise)) for row, label in labels.items()
+        row: Answer(label, round_number or state.round, drawn.get(row, otherwise))
+        for row, label in labels.items()
     }
-    log.add_answers(log.record("label", {}, by), answers)
+    log.add_answers(event := log.record("label", dict(details or {}), by), answers)
+    return event
 
 
 def check_no_labels_lost(folder: Path, path: Path) -> None:
     """Refuse to write over a batch whose labels were typed in but never imported."""
     try:
-        table = read_data(path, expected=("id", "label")).table
-        ids, labels = id_texts(table, "id"), tidy_texts(table, "label")
+        ids = _labelled_in(path)
     except EvenhandError:
         return
-    if {"prediction", "confidence"} <= set(table.column_names):  # Its labels came from its input.
-        return
     with transaction(folder) as log:
-        typed = log.items("id", (name for name, label in zip(ids, labels, strict=True) if label))
+        typed = log.items("id", ids)
         lost = log.last_drawn(item.row for item in typed).keys() - log.ever_answered()
     if lost:
         raise EvenhandError(
             f"{path} holds {counted(len(lost), 'label')} that the project does not have yet. "
             f"Import it with `evenhand label {folder} {path}`, or write to another file."
         )
+
+
+def _labelled_in(path: Path) -> list[str]:
+    if is_export(records := json_records(path, None)):
+        return [annotation.id for annotation in read_export(records) if annotation.label]
+    table = read_data(records, expected=("id", "label")).table
+    if {"prediction", "confidence"} <= set(table.column_names):  # Its labels came from its input.
+        return []
+    return list(compress(id_texts(table, "id"), tidy_texts(table, "label")))
 
 
 def _answers_in(table: pa.Table) -> dict[int, str | None]:

@@ -17,7 +17,8 @@ def undo(folder: Path) -> int:
         if not imports:
             raise EvenhandError("There is no import of labels left to undo.")
         log.record("undo", {"event": imports[-1]})
-        return len(log.answers(imports[-1]))
+        parts = [e for e in log.events(imports[-1]) if e.details.get("part_of") == imports[-1]]
+        return sum(len(log.answers(n)) for n in [imports[-1], *(part.number for part in parts)])
 
 
 def remove(folder: Path, ids: Sequence[str]) -> int:

@@ -65,7 +65,7 @@ class Stock:
     def encoded(self, rows: Rows, cluster: Cluster | None = None) -> "Embeddings | Tuner":
         """These rows: embedded, or ready to tune."""
         state, root, keys = self.state, self.folder / CACHE, self.fingerprints[rows]
-        content = self._content(rows)
+        content = self.content(rows)
         pool: Embeddings | Tuner
         if state.training.tunes and (tunable := state.training.tunable(self.encoder)):
             from evenhand.training import tuning
@@ -78,7 +78,9 @@ class Stock:
             (self.folder / UNFINISHED).unlink(missing_ok=True)
         return pool
 
-    def _content(self, rows: Rows) -> Callable[[Rows], Content]:
+    def content(self, rows: Rows) -> Callable[[Rows], Content]:
+        """Reads the content at positions among these rows."""
+
         def content(positions: Rows) -> Content:
             found = Sources(self.folder, self.state).content(rows[positions])
             if self.state.columns.kind == "image":

@@ -1,6 +1,6 @@
 """Running a round on a project's labels, for its next batch or its model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -51,11 +51,12 @@ class Session:
         strategy: str | None = None,
         seed: int = 0,
         k: int = 0,
+        seconds: float = 0,
     ) -> Self:
-        """With `k`, the round is to pick so many, and a large pool is first encoded further."""
+        """With `k`, the round is to pick so many. A large pool is first encoded for `seconds`."""
         stock = Stock.read(folder, device)
         state, chosen = stock.state, find_strategy(strategy or stock.state.settings["strategy"])
-        encode_more(stock, BATCH_SECONDS if k else 0)
+        encode_more(stock, seconds)
         rows = round_rows(stock, k)
         sources, target = Sources(folder, state), resolve_device(device)
         content = cache(lambda: sources.content(rows))
@@ -92,6 +93,14 @@ class Session:
         if not self.round.can_learn:
             raise EvenhandError("An audit needs labels of two classes. Label a batch or two first.")
 
+    def guesses(self, rows: Sequence[int]) -> list[tuple[str, float]]:
+        """The model's class and its probability for these of the project's rows, if it has any."""
+        if not (self.round.can_learn and len(rows) and np.isin(rows, self.rows).all()):
+            return []
+        chances, numbers = self.round.fit.of_rows(self.rows.searchsorted(rows)).max(dim=1)
+        classes = list(self.state.classes)
+        return [(classes[n], p) for n, p in zip(numbers.tolist(), chances.tolist(), strict=True)]
+
     def shown(self, rows: Rows) -> list[dict[str, Any]]:
         """The `id` of each of these rows of the pool, and its `content` as a line of text."""
         table = items_table(self.folder, self.state, self.rows[rows].tolist())
@@ -108,7 +117,7 @@ def draw_batch(
     folder: Path, k: int, strategy: str | None, seed: int, device: str | None
 ) -> tuple[State, list[int]]:
     """Choose up to k rows and log them. Also returns the state from which they were chosen."""
-    session = Session.open(folder, device, strategy=strategy, seed=seed, k=k)
+    session = Session.open(folder, device, strategy=strategy, seed=seed, k=k, seconds=BATCH_SECONDS)
     state, rows, current = session.state, session.rows, session.round
     candidates = current.pool.candidates(np.isin(rows, list(state.answers)))
     if len(rows) < (items := state.size - len(state.removed)):

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from evenhand.errors import EvenhandError
+from evenhand.errors import EvenhandError, StorageError
 
 FILE_NAME = "log.sqlite"
 FORMAT = 1
@@ -73,7 +73,7 @@ class Log:
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         cursor = self._sql.execute(
             "INSERT INTO events VALUES (NULL, ?, ?, ?, ?) RETURNING event",
-            (time, actor or _user(), kind, json.dumps(details)),
+            (time, actor or login(), kind, json.dumps(details)),
         )
         return int(cursor.fetchall()[0][0])
 
@@ -87,8 +87,8 @@ class Log:
         rows = ((event, row, *answer) for row, answer in answers.items())
         self._sql.executemany("INSERT INTO answers VALUES (?, ?, ?, ?, ?)", rows)
 
-    def events(self) -> list[Event]:
-        rows = self._sql.execute("SELECT * FROM events ORDER BY event")
+    def events(self, after: int = 0) -> list[Event]:
+        rows = self._sql.execute("SELECT * FROM events WHERE event > ? ORDER BY event", (after,))
         return [Event._make([*fields, json.loads(details)]) for *fields, details in rows]
 
     def answers(self, event: int) -> dict[int, Answer]:
@@ -148,13 +148,21 @@ def transaction(folder: Path, *, write: bool = False, create: bool = False) -> I
             yield log
             sql.execute("COMMIT")
     except sqlite3.DatabaseError as error:
-        raise EvenhandError(
+        raise StorageError(
             f"Cannot use {path} ({error}); nothing was changed. Check that the disk has room, that "
             "you may write there, and that no other command is stuck on the project."
         ) from error
 
 
-def _user() -> str:
+@contextmanager
+def kept_open(folder: Path) -> Iterator[None]:
+    """For a run of transactions. The last connection to close would tidy the file each time."""
+    with closing(sqlite3.connect(folder / FILE_NAME, check_same_thread=False)) as sql:
+        sql.execute("PRAGMA user_version").fetchall()
+        yield
+
+
+def login() -> str:
     with suppress(KeyError, OSError):  # A container may have no name for its user.
         return getpass.getuser()
     return "unknown"

@@ -10,9 +10,10 @@ import pyarrow as pa
 
 from evenhand.data.cells import id_texts, text_column
 from evenhand.data.images import suffix_of
+from evenhand.data.label_studio import write_tasks
 from evenhand.data.names import loose, unused
 from evenhand.data.writing import check_output, write_table
-from evenhand.errors import counted, notice
+from evenhand.errors import EvenhandError, counted, notice
 from evenhand.files import replacing
 from evenhand.progress import progress
 from evenhand.project.answers import check_no_labels_lost
@@ -46,6 +47,39 @@ def deliver(table: pa.Table, output: Path | None) -> "pd.DataFrame":
 def next_batch(
     folder: Path, k: int, strategy: str | None, seed: int, device: str | None
 ) -> pa.Table:
+    state, rows = _next_rows(folder, k, strategy, seed, device)
+    return _to_fill_in(items_table(folder, state, rows))
+
+
+def next_tasks(
+    folder: Path, k: int, strategy: str | None, seed: int, device: str | None, output: Path | None
+) -> pa.Table:
+    """The same batch, written for Label Studio with the model's predictions."""
+    if not output or output.suffix.lower() != ".json":
+        raise EvenhandError("Label Studio's tasks are JSON. Give a file, as in `-o tasks.json`.")
+    with transaction(folder) as log:
+        if len(replay(log).classes) < 2:
+            raise EvenhandError(
+                "Label Studio needs the classes beforehand. Declare them with "
+                f"`evenhand classes {folder} --add NAME`."
+            )
+    state, rows = _next_rows(folder, k, strategy, seed, device)
+    with progress("Loading PyTorch"):
+        from evenhand.project.learning import Session
+
+    items, guesses = items_table(folder, state, rows), Session.open(folder, device).guesses(rows)
+    version = f"{len(state.labels)}-labels"
+    write_tasks(output, items, state.columns.kind, list(state.classes), guesses, version)
+    return _to_fill_in(items)
+
+
+def _to_fill_in(items: pa.Table) -> pa.Table:
+    return items.append_column("label", text_column([""] * len(items)))
+
+
+def _next_rows(
+    folder: Path, k: int, strategy: str | None, seed: int, device: str | None
+) -> tuple[State, list[int]]:
     with transaction(folder) as log:
         state = replay(log)
         last = state.last_ask
@@ -57,7 +91,7 @@ def next_batch(
         state, rows = draw_batch(folder, k, strategy, seed, device)
     if len(rows) < k:
         notice(f"Only {counted(len(rows), 'distinct unlabelled item')} left to ask about.")
-    return items_table(folder, state, rows).append_column("label", text_column([""] * len(rows)))
+    return state, rows
 
 
 def items_table(folder: Path, state: State, rows: Sequence[int]) -> pa.Table:
@@ -109,7 +143,7 @@ def history(folder: Path) -> pa.Table:
                 entries = {row: {"round": number, "drawn": how} for row, how in asks.items()}
             for row, answer in log.answers(event.number).items():
                 action = "skip" if answer.label is None else "label"
-                undone = event.number not in standing
+                undone = event.details.get("part_of", event.number) not in standing
                 entries[row] = answer._asdict() | {"action": action, "undone": undone}
             common = dict.fromkeys(_HISTORY) | {
                 "event": event.number,

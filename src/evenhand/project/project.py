@@ -163,15 +163,21 @@ class Project:
         strategy: str | None = None,
         seed: int = 0,
         output: FilePath | None = None,
+        label_studio: bool = False,
     ) -> "pd.DataFrame":
-        """The k items to label next: `id`, the content and an empty `label`."""
+        """The k items to label next: `id`, the content and an empty `label`.
+
+        With `label_studio`, `output` gets its tasks, and a file ending in .xml their config.
+        """
         from evenhand.project import outputs
 
         check_count("k", k)
         check_count("seed", seed, 0)
         path = outputs.checked_output(self.path, output)
-        batch = outputs.next_batch(self.path, int(k), strategy, int(seed), self.device)
-        return outputs.deliver(batch, path)
+        request = (self.path, int(k), strategy, int(seed), self.device)
+        if label_studio:
+            return outputs.deliver(outputs.next_tasks(*request, path), None)
+        return outputs.deliver(outputs.next_batch(*request), path)
 
     def label(
         self,
@@ -181,9 +187,17 @@ class Project:
         by: str | None = None,
         encoding: str | None = None,
     ) -> "Imported":
-        """Import a table of `id`, `label` and perhaps `skip`, or a dict from id to label."""
+        """Import a table of `id`, `label` and perhaps `skip`, or a dict from id to label.
+
+        A JSON export from Label Studio is recognised, and its labellers keep their names.
+        """
+        from evenhand.data.label_studio import is_export, read_export
+        from evenhand.data.reading import json_records
+        from evenhand.project.annotations import import_annotations
         from evenhand.project.answers import import_labels
 
+        if is_export(records := json_records(data, encoding)):
+            return import_annotations(self.path, read_export(records), overwrite=overwrite)
         return import_labels(self.path, data, overwrite=overwrite, by=by, encoding=encoding)
 
     def undo(self) -> int:

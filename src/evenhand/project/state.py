@@ -12,6 +12,8 @@ from evenhand.training.settings import CALIBRATED, Training
 
 # A pool of up to so many items is always encoded whole.
 WHOLE_POOL = 10_000
+# Stands in for a name, among the voices, for an answer that was imported or settled.
+ON_RECORD = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +34,12 @@ class State:
     sources: list[Source] = field(default_factory=list)
     removed: set[int] = field(default_factory=set)
     answers: dict[int, Answer] = field(default_factory=dict)
+    # Where people answer for themselves: each one's latest, and those that are not overruled.
+    opinions: dict[int, dict[str, Answer]] = field(default_factory=dict)
+    voices: dict[int, dict[str, Answer]] = field(default_factory=dict)
+    requests: dict[str, Event] = field(
+        default_factory=dict
+    )  # The page's, so that none counts twice.
     edit_of: dict[int, int] = field(default_factory=dict)  # An edit's row, to its original's.
     shortcuts: dict[str, dict[str, Any]] = field(default_factory=dict)  # The latest word on each.
     declared: list[str] = field(default_factory=list)
@@ -42,6 +50,7 @@ class State:
         default_factory=dict
     )  # The rectifier's, by round.
     version: int = 0  # The last event that could change what should be asked.
+    last_event: int = 0
 
     @property
     def columns(self) -> Columns:
@@ -91,6 +100,14 @@ class State:
         return {name: counts[name] for name in [*self.declared, *sorted(counts)]}
 
     @property
+    def conflicts(self) -> dict[int, dict[str, str]]:
+        """The rows on which labellers differ and nobody has settled it, with each one's label."""
+        labels = (
+            (row, labels_by(voices)) for row, voices in self.voices.items() if len(voices) > 1
+        )
+        return {r: by for r, by in labels if len({*by.values()}) > 1 and r not in self.removed}
+
+    @property
     def round(self) -> int:
         return int(self.last_ask.details["round"]) if self.last_ask else 0
 
@@ -112,6 +129,27 @@ class State:
             )
         return [known[name] for name in ids]
 
+    def hear(self, answers: dict[int, Answer], by: str | None) -> None:
+        """Take in a person's own answers or, from nobody, answers that settle their items.
+
+        Of several people's labels the commonest stands, or else the first. Any label beats a skip.
+        """
+        if by is None:
+            self.answers |= answers
+            for row in self.voices.keys() & answers.keys():
+                del self.voices[row]
+            return
+        for row, answer in answers.items():
+            earlier = {ON_RECORD: self.answers[row]} if row in self.answers else {}
+            voices = self.voices.setdefault(row, earlier)
+            voices[by] = self.opinions.setdefault(row, {})[by] = answer
+            self._count_voices(row)
+
+    def _count_voices(self, row: int) -> None:
+        given = self.voices[row].values()
+        counts = Counter(answer.label for answer in given if answer.label is not None)
+        self.answers[row] = max(given, key=lambda answer: counts[answer.label or ""])
+
     def rename(self, old: str, new: str) -> None:
         """Renaming a class to one that exists merges them."""
         if new in self.declared:
@@ -120,9 +158,17 @@ class State:
         for row, answer in self.answers.items():
             if answer.label == old:
                 self.answers[row] = answer._replace(label=new)
+        for answers in (*self.opinions.values(), *self.voices.values()):
+            answers |= {by: a._replace(label=new) for by, a in answers.items() if a.label == old}
+        for row in self.voices:
+            self._count_voices(row)
         former = [old, *(name for name, now in self.renamed.items() if now == old)]
         self.renamed |= dict.fromkeys(former, new)
         self.renamed.pop(new, None)
+
+
+def labels_by(answers: dict[str, Answer]) -> dict[str, str]:
+    return {by: answer.label for by, answer in answers.items() if answer.label is not None}
 
 
 def replay(log: Log) -> State:
@@ -130,32 +176,51 @@ def replay(log: Log) -> State:
     undone = {event.details["event"] for event in events if event.kind == "undo"}
     state = State()
     for event in events:
-        details = event.details
-        match event.kind:
-            case "set":
-                state.settings |= details
-            case "add":
-                state.sources.append(Source(**details))
-            case "remove":
-                state.removed.update(details["rows"])
-            case "restore":
-                state.removed.difference_update(details["rows"])
-            case "edits":
-                state.edit_of |= zip(details["rows"], details["originals"], strict=True)
-            case "shortcut":
-                state.shortcuts[details["key"]] = details
-            case "declare":
-                state.declared += details["classes"]
-                state.renamed = {k: v for k, v in state.renamed.items() if k not in state.declared}
-            case "rename":
-                state.rename(details["old"], details["new"])
-            case "label" if event.number not in undone:
-                state.answers |= log.answers(event.number)
-                state.imports.append(event.number)
-            case "ask":
-                state.last_ask = event
-                if "measures" in details:
-                    state.measures[details["round"]] = details["measures"]
-                continue
-        state.version = event.number
+        _apply(
+            state, event, log, undone=bool(undone & {event.number, event.details.get("part_of")})
+        )
     return state
+
+
+def caught_up(state: State, log: Log) -> State:
+    """The state after the events that it lacks. It is changed in place, unless one is an undo."""
+    events = log.events(after=state.last_event)
+    if any(event.kind == "undo" for event in events):
+        return replay(log)
+    for event in events:
+        _apply(state, event, log, undone=False)
+    return state
+
+
+def _apply(state: State, event: Event, log: Log, *, undone: bool) -> None:
+    details, state.last_event = event.details, event.number
+    match event.kind:
+        case "set":
+            state.settings |= details
+        case "add":
+            state.sources.append(Source(**details))
+        case "remove":
+            state.removed.update(details["rows"])
+        case "restore":
+            state.removed.difference_update(details["rows"])
+        case "edits":
+            state.edit_of |= zip(details["rows"], details["originals"], strict=True)
+        case "shortcut":
+            state.shortcuts[details["key"]] = details
+        case "declare":
+            state.declared += details["classes"]
+            state.renamed = {k: v for k, v in state.renamed.items() if k not in state.declared}
+        case "rename":
+            state.rename(details["old"], details["new"])
+        case "label":
+            if "request" in details:
+                state.requests[details["request"]] = event
+            if not undone:
+                state.hear(log.answers(event.number), event.actor if details.get("own") else None)
+                state.imports += [] if "part_of" in details else [event.number]
+        case "ask":
+            state.last_ask = event
+            if "measures" in details:
+                state.measures[details["round"]] = details["measures"]
+            return
+    state.version = event.number

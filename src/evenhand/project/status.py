@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from evenhand.errors import EvenhandError
+from evenhand.evaluation.agreement import agreement
 from evenhand.files import replacing
 from evenhand.progress import progress
 from evenhand.project.log import transaction
-from evenhand.project.state import State, replay
+from evenhand.project.state import State, labels_by, replay
 
 ESTIMATE = Path("cache", "estimate.json")
 LEAST_RANDOM_LABELS = 20
@@ -22,6 +23,8 @@ class Status(TypedDict):
     labelled: int
     unlabelled: int
     skipped: int
+    conflicts: int
+    agreement: dict[str, Any] | None
     empty: int
     never_ask: int
     edits: int
@@ -65,6 +68,8 @@ def status(folder: Path, device: str | None, *, estimate: bool | None) -> Status
         labelled=len(labels),
         unlabelled=items - len(labels) - skipped,
         skipped=skipped,
+        conflicts=len(state.conflicts),
+        agreement=agreement(map(labels_by, state.opinions.values())),
         empty=len(set(empty) - removed),
         never_ask=sum(len(rows) - sum(row in rows for row in removed) for rows in unasked),
         edits=len(state.edit_of.keys() - removed),

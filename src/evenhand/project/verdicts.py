@@ -69,6 +69,12 @@ def judge(
         )
 
 
+def listed_keys(folder: Path) -> list[str]:
+    """What identifies each finding of the last audit, whose numbers the next one may change."""
+    found = json.loads((folder / LISTING).read_bytes()) if (folder / LISTING).exists() else []
+    return [finding["definition"]["key"] for finding in found]
+
+
 def _finding(folder: Path, number: int, device: str | None) -> dict[str, Any]:
     check_count("A finding's number", number)
     if not (folder / LISTING).exists():

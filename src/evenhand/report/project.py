@@ -1,11 +1,10 @@
 """The report on a project: how good its model is, and what it may be leaning on."""
 
 import base64
-import io
 from pathlib import Path
 from typing import Any
 
-from evenhand.data.images import decode, image_bytes
+from evenhand.data.images import image_bytes, preview
 from evenhand.errors import EvenhandError
 from evenhand.files import replacing
 from evenhand.report import wording
@@ -34,9 +33,7 @@ def write_report(
 
 def _thumbnail(path: str) -> str | None:
     try:
-        image, buffer = decode(image_bytes(path), THUMBNAIL), io.BytesIO()
+        picture = preview(image_bytes(path), THUMBNAIL)
     except EvenhandError:  # The page gives its path instead.
         return None
-    image.thumbnail((THUMBNAIL, THUMBNAIL))
-    image.save(buffer, "JPEG", quality=90)
-    return f"data:image/jpeg;base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return f"data:image/jpeg;base64,{base64.b64encode(picture).decode()}"

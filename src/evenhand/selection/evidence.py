@@ -51,13 +51,16 @@ class Evidence:
         step = _chunk_rows(sources[-1](slice(0, 1)))
         # Slices need no copy, which is worth scoring a few rows in vain.
         whole = len(rows) > WHOLE_POOL_SHARE * self.size
-        parts, count = [], self.size if whole else len(rows)
+        count, held = self.size if whole else len(rows), torch.empty(0)
         with progress("Scoring the pool", count) as advance:
             for start in range(0, count, step):
                 chunk = slice(start, start + step)
-                parts.append(score(*(s(chunk if whole else rows[chunk]) for s in sources)))
-                advance(len(parts[-1]))
-        values = torch.cat(parts).cpu().numpy()
+                found = score(*(source(chunk if whole else rows[chunk]) for source in sources))
+                # Small parts kept between large temporaries would keep their memory from reuse.
+                held = held if start else found.new_empty(count)
+                held[chunk] = found
+                advance(len(found))
+        values = held.cpu().numpy()
         return values[rows] if whole else values
 
 

@@ -24,7 +24,7 @@ MOST_COMPARED, MOST_CLUSTERED = 10_000, 100_000
 # A part is smaller still if it would hold more values than this.
 MOST_VALUES = 1 << 26
 # CounterAL clusters 200 items for a batch of up to 16, and 400 for one of 32.
-LEAST_CLUSTERED, CLUSTERED_PER_PICK = 200, 12.5
+LEAST_CLUSTERED, CLUSTERED_PER_PICK, MOST_VARIABLE = 200, 12.5, 5000
 SHAKY_PER_PICK, DEFAULT_CLASSES = 25, 10
 
 
@@ -62,7 +62,8 @@ def noise_stability(request: Request) -> Rows:
 def counteral(request: Request) -> Rows:
     """Cluster the items whose predictions varied most, and take one of each cluster."""
     evidence, rows = request.evidence, request.candidates
-    size = min(len(rows), max(LEAST_CLUSTERED, int(CLUSTERED_PER_PICK * request.k)))
+    wanted = max(LEAST_CLUSTERED, int(CLUSTERED_PER_PICK * request.k))
+    size = _limit(request, min(wanted, MOST_VARIABLE), "embeddings")
     best = top_k(evidence.scores("trajectory", scores.largest_variance, rows), size, request.rng)
     return central(replace(request, candidates=rows[best]))
 

@@ -15,7 +15,7 @@ from torch.nn.functional import normalize
 from evenhand.data.content import Content, Rows
 from evenhand.data.encoders.base import MIXED, Encoder, Vectors
 from evenhand.data.inputs import Inputs, Padded
-from evenhand.devices import has_bfloat16
+from evenhand.devices import has_bfloat16, side_by_side
 from evenhand.errors import EvenhandError
 
 # Lifts the cosine, one number among thousands, to where a penalised head can use it.
@@ -203,9 +203,14 @@ class NetworkEncoder(Encoder):
             self.spec.get("precision") == MIXED and not self._tuned and has_bfloat16(self.device)
         )
         backbone, sequences = self._quick if mixed else self.backbone, inputs.one_sided()
-        batches = list(sequences.of_equal_length(backbone.positions))
-        with torch.autocast(self.device.type, torch.bfloat16) if mixed else nullcontext():
-            parts = [backbone.pooled(sequences[batch][0]) for batch in batches]
+        batches = list(sequences.of_equal_length(backbone.positions // 2 or 1))
+
+        @torch.inference_mode()
+        def passed(batch: Rows) -> Tensor:
+            with torch.autocast(self.device.type, torch.bfloat16) if mixed else nullcontext():
+                return backbone.pooled(sequences[batch][0])
+
+        parts = side_by_side(passed, batches, self.device)
         pooled = torch.cat(parts).float()[np.concatenate(batches).argsort()]
         sides = pooled.view(len(inputs), -1, pooled.shape[1]).unbind(dim=1)
         features = _joined(sides) if self._tuned or len(sides) > 1 else normalize(sides[0])

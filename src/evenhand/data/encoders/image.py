@@ -102,7 +102,8 @@ class ImageEncoder(NetworkEncoder):
         }
         super().__init__(settings | spec)
         self.backbone = ImageBackbone(network, self.spec, self.device)
-        self.batch_size = self.backbone.positions
+        threads = torch.get_num_threads() if self.device.type == "cpu" else 1
+        self.batch_size = 2 * threads * self.backbone.positions
         self._measure()
 
 

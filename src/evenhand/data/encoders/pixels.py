@@ -1,5 +1,6 @@
 """Images as arrays of pixels, and the encoder that needs nothing more."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -20,7 +21,7 @@ def load_pixels(content: Content, size: int) -> NDArray[np.uint8]:
         image = decode(image_bytes(source), size)
         return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3))
 
-    with ThreadPoolExecutor(4) as threads:
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
         return np.stack(list(threads.map(load, content.only())))
 
 
