@@ -3,7 +3,7 @@
 import base64
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -13,7 +13,7 @@ import pyarrow as pa
 from evenhand.data.cells import cell_text, texts
 from evenhand.data.columns import Kind
 from evenhand.data.images import image_bytes, preview
-from evenhand.data.names import tidy
+from evenhand.data.names import tidy, unused
 from evenhand.errors import EvenhandError
 from evenhand.files import replacing
 
@@ -79,7 +79,9 @@ def _data_uri(path: str) -> str:
 
 def _config(tag: str, variables: list[str], classes: Sequence[str]) -> str:
     view = Element("View")
-    for name in variables:
+    for name, title in zip(variables, ("First text", "Second text"), strict=False):
+        if len(variables) > 1:
+            SubElement(view, "Header", value=title)
         SubElement(view, tag, name=name, value=f"${name}")
     choices = SubElement(view, "Choices", name=CONTROL, toName=variables[0], choice="single")
     for name in classes:
@@ -103,7 +105,7 @@ def read_export(tasks: list[Any]) -> list[Annotation]:
             name = cell_text(task["data"].get(ID)).strip()
             given = task.get("annotations") or task.get("completions") or []
             ordered = sorted(given, key=lambda each: each.get("id", 0))
-            found += [_annotation(name, each) for each in ordered if _says_anything(each)]
+            found += _told_apart([_annotation(name, a) for a in ordered if _says_anything(a)])
         except (LookupError, TypeError, AttributeError) as error:
             raise EvenhandError(
                 f"Task {number} is not as Label Studio writes it. Export again, as JSON."
@@ -114,6 +116,17 @@ def read_export(tasks: list[Any]) -> list[Annotation]:
                 "`evenhand next --label-studio` writes, and export them as JSON."
             )
     return found
+
+
+def _told_apart(annotations: list[Annotation]) -> list[Annotation]:
+    """One account may label a task twice, and both are kept."""
+    labels: dict[str, Annotation] = {}
+    for each in annotations:
+        if each.label:
+            by = unused(each.by, labels)
+            labels[by] = replace(each, by=by)
+    skips = {each.by: each for each in annotations if each.by not in labels}
+    return [*labels.values(), *skips.values()]
 
 
 def _says_anything(annotation: dict[str, Any]) -> bool:

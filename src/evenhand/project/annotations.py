@@ -18,12 +18,13 @@ def import_annotations(folder: Path, annotations: list[Annotation], *, overwrite
         before = replay(log)
         items = before.find(log, (each.id for each in annotations))
         classes = classes_of(before, (each.label for each in annotations if each.label))
+        labelled = before.labels
         said: dict[str, dict[int, str | None]] = defaultdict(dict)
         final: dict[str, dict[int, str | None]] = defaultdict(dict)
         for item, each in zip(items, annotations, strict=True):
             label = classes[each.label] if each.label else None
-            # A skip takes nothing back.
-            said[each.by][item.row] = label or said[each.by].get(item.row)
+            if label or item.row not in labelled:  # A skip takes no label back.
+                said[each.by][item.row] = label
             if each.final:
                 final[each.by][item.row] = label
         first, revised = None, set()

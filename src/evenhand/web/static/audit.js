@@ -48,7 +48,7 @@ export function auditView() {
 
   show();
   return {
-    element: h("section", { class: "wide" },
+    element: h("section", {},
       hint("If the sides differ in something that must not decide the class, it is a shortcut, and the model is then corrected for it. ",
         "If they differ in the class itself, dismiss it. The exceptions tell most."),
       findings, h("h2", {}, "Name your own"),

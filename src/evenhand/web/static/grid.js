@@ -12,12 +12,14 @@ export function gridView() {
   const grid = h("div", { class: "grid", role: "listbox", "aria-multiselectable": "true", "aria-label": "Images" });
   const status = hint(), classes = picker(choose), selected = new Set();
   // An image keeps its place until it is answered, so that nothing moves under the pointer.
-  let slots = Array(TILES).fill(null), cursor = null;
+  let slots = Array(TILES).fill(null), cursor = null, aimed = false;
 
   function choose(label) {
-    const under = slots[cursor]?.item;
+    // With nothing selected, the key is for the image that the arrows have just reached.
+    const under = aimed && slots[cursor]?.item;
     const items = selected.size ? session.items.filter((item) => selected.has(item.id)) : under ? [under] : [];
     selected.clear();
+    aimed = false;
     if (items.length) answer(items, label);
   }
 
@@ -38,6 +40,7 @@ export function gridView() {
   }
 
   function move(by) {
+    aimed = true;
     cursor = cursor === null ? 0 : Math.max(0, Math.min(TILES - 1, cursor + by));
     draw();
     grid.children[cursor].scrollIntoView({ block: "nearest" });

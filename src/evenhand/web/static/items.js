@@ -21,7 +21,7 @@ export function excerpt(item) {
   if (item.image) return picture(item, true);
   const named = session.summary.kind !== "text";
   const text = item.fields.map(([name, value]) => (named ? `${name}: ${value}` : value)).join("  ·  ");
-  return h("span", { class: "excerpt", dir: "auto" }, text.slice(0, 600) || item.id);
+  return h("span", { class: "excerpt", dir: "auto", onclick: ({ target }) => target.classList.add("whole") }, text || item.id);
 }
 
 export const tag = (label) => h("span", { class: label === null ? "tag skipped" : "tag" }, label ?? "skipped");
