@@ -53,6 +53,22 @@ def whole_round(strategy, pool, k, device):
     return ask
 
 
+def project_round(strategy, pool, k, device):
+    """`Project.next`, which also reads the log and maps the cache."""
+    import pyarrow as pa
+
+    from evenhand import Project
+
+    if not (folder := pool.folder / "project").exists():
+        x, labels = pool.load("embeddings"), pool.labels(-1)
+        table = {"vector": pa.FixedSizeListArray.from_arrays(x.ravel(), x.shape[1])}
+        table["label"] = pa.array(labels, mask=labels < 0)
+        Project.init(folder, pa.table(table), embedding="vector", label="label")
+    project, seeds = Project(folder, device=device), np.random.default_rng()
+    project.next(k, seed=seeds.integers(2**31))  # Imports what it needs.
+    return lambda: project.next(k, strategy=strategy, seed=seeds.integers(2**31)).index
+
+
 def scikit_activeml(strategy, pool, k, subsample=None):
     from skactiveml import pool as strategies
     from skactiveml.classifier import SklearnClassifier

@@ -22,8 +22,9 @@ performance.setResourceTimingBufferSize(10000);
 addEventListener("keydown", (event) => {
   const card = document.querySelector(".card"), before = card.dataset.id;
   const fitting = document.querySelector("aside").textContent.includes("Learning");
+  const note = () => waits.push([before, event.key, performance.now() - event.timeStamp, fitting]);
   const look = () => card.dataset.id && card.dataset.id !== before
-    ? setTimeout(() => waits.push([before, event.key, performance.now() - event.timeStamp, fitting]))
+    ? setTimeout(note)
     : requestAnimationFrame(look);
   if (before) requestAnimationFrame(look);
 }, true);

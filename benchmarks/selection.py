@@ -81,8 +81,8 @@ def clustering(kind):
 def growth(strategy):
     row = {"strategy": strategy}
     for size, k in GROWTH:
-        # `auto` is timed as a whole round, with its fit.
-        contender = "whole_round" if strategy == "auto" else "evenhand"
+        # `auto` is timed as a project's whole round, with its fit.
+        contender = "project_round" if strategy == "auto" else "evenhand"
         folder = pool_of("synthetic", size)
         found = run(sys.executable, contender, strategy, folder, k, device=options.device)
         row[f"s, {k:,} of {size:,}"] = found["seconds"]

@@ -4,6 +4,7 @@ import atexit
 import gc
 import io
 import sys
+import warnings
 
 import typer
 
@@ -29,6 +30,8 @@ def main() -> None:
     # up and again at exit, would cost more than a round does.
     gc.set_threshold(500_000)
     atexit.register(gc.freeze)
+    # Pillow warns at half of the limit, which a phone's photograph can reach.
+    warnings.filterwarnings("ignore", "Image size .* exceeds limit")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Results are data, whatever the locale.
     try:

@@ -263,12 +263,13 @@ def export(
     path: o.ProjectPath,
     output: o.Output = None,
     model: Annotated[Path | None, o.option("--model", "DIR", "Write the model here.")] = None,
+    onnx: Annotated[bool, o.flag("--onnx", "Write the model as ONNX too.")] = False,
     log: Annotated[bool, o.flag("--log", "Write the history in place of the labels.")] = False,
     device: o.Device = None,
 ) -> None:
     """Write the labelled items, the model or the log."""
     printed = None if model and not log else STANDARD_OUTPUT
-    rows = Project(path, device=device).export(output or printed, model=model, log=log)
+    rows = Project(path, device=device).export(output or printed, model=model, onnx=onnx, log=log)
     if model:
         say(f"Wrote the model to {model}. Open it with evenhand.load_model.", err=True)
     if output:

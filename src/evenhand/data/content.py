@@ -1,6 +1,5 @@
 """An item's content in one canonical form, which encoders read and fingerprints identify."""
 
-import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -15,7 +14,14 @@ from numpy.typing import NDArray
 
 from evenhand.data.cells import cell_text, is_text, respelt, texts
 from evenhand.data.columns import Columns
-from evenhand.data.images import FOLDER_IMAGE, ImageSource, decode, image_bytes, image_source
+from evenhand.data.images import (
+    DECODING_THREADS,
+    FOLDER_IMAGE,
+    ImageSource,
+    decode,
+    image_bytes,
+    image_source,
+)
 from evenhand.data.names import find_column, loose, tidy
 from evenhand.data.numbers import in_plain_notation, to_floats
 from evenhand.data.reading import Dataset
@@ -208,7 +214,7 @@ def _checked_images(dataset: Dataset, content: Content) -> Items:
     results: list[int | str] = []
     with (
         progress("Checking images", len(sources)) as advance,
-        ThreadPoolExecutor(os.cpu_count()) as threads,
+        ThreadPoolExecutor(DECODING_THREADS) as threads,
     ):
         for start in range(0, len(sources), 64):
             results += threads.map(inspect, sources[start : start + 64])

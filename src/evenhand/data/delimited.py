@@ -16,6 +16,7 @@ from evenhand.data.grid import HEADER_SEARCH_ROWS, filled, grid_table, header_po
 from evenhand.errors import EvenhandError, notice
 
 MAX_FIELD_CHARACTERS = 100_000_000
+TOO_LONG = f"is over the limit of {MAX_FIELD_CHARACTERS:,} characters. Shorten or split it."
 # Other single-byte encodings cannot be told from these reliably, so they need --encoding.
 _DETECTED = ["utf_8", "utf_16", "utf_32", "cp1252"]
 
@@ -77,6 +78,10 @@ def _records(lines: list[str], delimiter: str, *, quoted: bool = True) -> Iterat
                 yield line, row
             line = reader.line_num + 1
     except csv.Error as error:
+        if "field limit" in str(error):
+            raise EvenhandError(
+                f"A cell on line {line}, unless a quote is open, {TOO_LONG}"
+            ) from error
         raise EvenhandError(
             f"The row on line {line} has an unclosed or misplaced quote ({error}). "
             'Inside a quoted cell, write a quote as "".'

@@ -17,6 +17,8 @@ ImageSource = str | bytes  # An absolute path, or a file's bytes.
 
 FOLDER_ID, FOLDER_IMAGE, FOLDER_PARENT = "id", "image", "folder"
 SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+# Each holds a whole picture in memory.
+DECODING_THREADS = min(os.cpu_count() or 1, 8)
 # Pillow would open more, but some of its formats hand the file to another program.
 _FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF"]
 

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from evenhand.data.cells import cell_text, column_of
-from evenhand.data.delimited import read_delimited, read_text
+from evenhand.data.cells import cell_text, column_of, is_text
+from evenhand.data.delimited import MAX_FIELD_CHARACTERS, TOO_LONG, read_delimited, read_text
 from evenhand.data.grid import (
     HEADER_SEARCH_ROWS,
     check_header,
@@ -67,9 +68,13 @@ def _checked(table: pa.Table, name: str) -> pa.Table:
         raise EvenhandError(f"{name} has no rows. Give a table with a header and rows below it.")
     names = [tidy(name) for name in table.column_names]
     check_header(names)
-    return pa.table(
-        [column.cast(_plain_type(column.type)) for column in table.columns], names=names
-    )
+    columns = [column.cast(_plain_type(column.type)) for column in table.columns]
+    for title, column in zip(names, columns, strict=True):
+        if is_text(column) and column.nbytes > MAX_FIELD_CHARACTERS:
+            over = pc.greater(pc.utf8_length(column), MAX_FIELD_CHARACTERS)
+            if (row := pc.index(over, True).as_py()) >= 0:
+                raise EvenhandError(f"In row {row + 1} of {name}, {title!r} {TOO_LONG}")
+    return pa.table(columns, names=names)
 
 
 def _plain_type(kind: pa.DataType) -> pa.DataType:

@@ -302,14 +302,21 @@ class Project:
         return score(self.path, model, data, label, encoding)
 
     def export(
-        self, output: FilePath | None = None, *, model: FilePath | None = None, log: bool = False
+        self,
+        output: FilePath | None = None,
+        *,
+        model: FilePath | None = None,
+        onnx: bool = False,
+        log: bool = False,
     ) -> "pd.DataFrame":
         """The labelled items and their columns, or the log. `model` is a folder for the model."""
         from evenhand.project import outputs
 
         path = outputs.checked_output(self.path, output)
+        if onnx and model is None:
+            raise EvenhandError("--onnx goes with the model. Add --model DIR.")
         if model is not None:
-            self.model().save(model)
+            self.model().save(model, onnx=onnx)
         table = outputs.history(self.path) if log else outputs.labelled_items(self.path)
         return outputs.deliver(table, path)
 

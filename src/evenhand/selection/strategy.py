@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from evenhand.errors import EvenhandError
+from evenhand.progress import progress
 from evenhand.selection.evidence import AXES, Evidence, Rows
 
 # What training adds for a strategy. The dropouts and the noise draw `samples`, the modules give
@@ -86,6 +87,7 @@ class Strategy:
         last = self.opening or RANDOM
         return replace(self, stand_ins=(*self.stand_ins, last)).given(["embeddings"])
 
+    @progress("Choosing the batch")
     def draw(self, request: Request) -> Batch:
         if not self.random_share:
             return Batch(self.pick(request), [self.name] * request.k)

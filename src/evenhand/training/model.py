@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from evenhand.data.cache import Embeddings
 from evenhand.data.cells import text_column
 from evenhand.data.columns import Columns
-from evenhand.data.content import Items, read_items
-from evenhand.data.encoders.base import Encoder, Spec, Vectors
+from evenhand.data.content import Items, Rows, read_items
+from evenhand.data.encoders.base import MIXED, Encoder, Spec, Vectors
 from evenhand.data.encoders.registry import embed, open_encoder
 from evenhand.data.names import unused
 from evenhand.data.reading import Dataset, read_data
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 # A model is written in the oldest format that can hold it: 2 is for fine-tuned encoders, and 3 for
 # rectified heads.
 FORMAT = 3
+CLOSE_CALL = 0.9
 DESCRIPTION, WEIGHTS = "evenhand-model.json", "evenhand-weights.safetensors"
 
 
@@ -63,7 +64,13 @@ class Model:
         """(rows, classes) probabilities in the order of `classes`; NaN for an unreadable image."""
         return self.probs(self.items(self.read(data, encoding)))
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
+    def save(self, folder: str | os.PathLike[str], *, onnx: bool = False) -> None:
+        """With `onnx`, also write `model.onnx`, which holds the encoder and needs no PyTorch."""
+        portable = self._onnx_files() if onnx else {}
+        if not onnx and Path(folder, "model.onnx").exists():
+            raise EvenhandError(
+                f"{folder} has a model.onnx, which would be out of date. Add --onnx or delete it."
+            )
         description = {
             "format": _format(self.network, self.tuned),
             "classes": self.classes,
@@ -76,6 +83,9 @@ class Model:
         ):
             description_draft.write_text(json.dumps(description, indent=2), encoding="utf-8")
             write_weights(weights_draft, self.network.state_dict(), self.tuned)
+            for name, content in portable.items():
+                with replacing(Path(folder, name)) as draft:
+                    draft.write_bytes(content)
 
     def read(self, data: Any, encoding: str | None) -> Dataset:
         return read_data(self._as_columns(data), encoding=encoding, expected=self.columns.features)
@@ -87,7 +97,13 @@ class Model:
 
     def probs(self, items: Items) -> NDArray[np.float32]:
         probs = np.full((len(items.content), len(self.classes)), np.nan, dtype=np.float32)
-        probs[items.readable()] = self.network.probs(self._embeddings(items))
+        rows = items.readable()
+        probs[rows] = self.network.probs(self._embeddings(items, rows))
+        if self.spec.get("precision") == MIXED and not self.tuned and len(self.classes) > 1:
+            # Rounding must not decide a class, or another machine would predict another.
+            second, first = np.sort(probs[rows])[:, -2:].T
+            if len(close := rows[second > CLOSE_CALL * first]):
+                probs[close] = self.network.probs(self._exact._embeddings(items, close))
         return probs
 
     def predictions(self, dataset: Dataset) -> pa.Table:
@@ -114,9 +130,21 @@ class Model:
             encoder.as_network().load_tuned(self.tuned)
         return encoder
 
-    def _embeddings(self, items: Items) -> Embeddings | Vectors:
-        rows = items.readable()
-        content = items.content.take(rows) if items.broken else items.content
+    @cached_property
+    def _exact(self) -> "Model":
+        return replace(self, spec=self.spec | {"precision": "float32"})
+
+    def _onnx_files(self) -> dict[str, bytes]:
+        try:
+            from evenhand.training.portable import onnx_files
+        except ImportError as error:
+            raise EvenhandError("--onnx needs evenhand's extra `onnx`. Install that.") from error
+        encoder = replace(self, device="cpu")._encoder
+        with progress("Writing ONNX"):
+            return onnx_files(encoder, self.network, self.classes, tuned=bool(self.tuned))
+
+    def _embeddings(self, items: Items, rows: Rows) -> Embeddings | Vectors:
+        content = items.content.take(rows) if len(rows) < len(items.content) else items.content
         # Only a pretrained encoder is slower than the cache, which holds its untuned work.
         if self.cache and "revision" in self.spec and not self.tuned:
             fingerprints = items.fingerprints[rows]

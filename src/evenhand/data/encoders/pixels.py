@@ -1,6 +1,5 @@
 """Images as arrays of pixels, and the encoder that needs nothing more."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,7 +8,7 @@ from PIL import Image
 
 from evenhand.data.content import Content
 from evenhand.data.encoders.base import Encoder, Spec, Vectors
-from evenhand.data.images import ImageSource, decode, image_bytes
+from evenhand.data.images import DECODING_THREADS, ImageSource, decode, image_bytes
 
 PIXELS, DEFAULT_SIZE = "pixels", 16
 
@@ -21,7 +20,7 @@ def load_pixels(content: Content, size: int) -> NDArray[np.uint8]:
         image = decode(image_bytes(source), size)
         return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, reducing_gap=3))
 
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
+    with ThreadPoolExecutor(DECODING_THREADS) as threads:
         return np.stack(list(threads.map(load, content.only())))
 
 

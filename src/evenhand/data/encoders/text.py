@@ -1,6 +1,7 @@
 """Texts and sentence pairs through a pretrained transformer."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from itertools import chain
 from typing import Any
 
@@ -96,6 +97,15 @@ class TextEncoder(NetworkEncoder):
     def sample(self) -> Inputs:
         texts = np.array(["a", "a good day, 1 2 3"], dtype=object)
         return self.inputs(Content({str(n): texts for n in range(self.spec["texts"])}))
+
+    def tokenizer_json(self) -> bytes:
+        """For the `tokenizers` library alone, set to cut texts as here and to pad them."""
+        tokenizer = deepcopy(self._tokenizer.backend_tokenizer)
+        tokenizer.enable_truncation(
+            self.spec["max_tokens"], direction=self._tokenizer.truncation_side
+        )
+        tokenizer.enable_padding(pad_id=self._tokenizer.pad_token_id or 0)
+        return str(tokenizer.to_str()).encode()
 
     def cut_short(self, content: Content, rows: Sequence[int]) -> int:
         content = content.take(np.array(rows, dtype=np.int64))
