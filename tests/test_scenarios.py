@@ -218,3 +218,40 @@ def test_any_bytes_give_a_table_or_a_message(tmp_path_factory, suffix, content):
     except EvenhandError as error:
         outcome = path.name in str(error) or "column" in str(error).lower()
     assert outcome
+
+
+@pytest.mark.parametrize(
+    ("name", "retyped"),
+    [("007", "7"), ("1.10", "1.1"), ("1e3", "1000"), ("9" * 17, "9" * 15 + "00")],
+)
+def test_an_id_that_a_spreadsheet_made_another_items_is_refused(tmp_path, name, retyped):
+    project = Project.init(
+        tmp_path / "p", {"id": [name, "a"], "v": [[1.0], [2.0]]}, id="id", embedding="v"
+    )
+    project.next(2)
+    project.add({"id": [retyped], "v": [[3.0]]})
+    with pytest.raises(EvenhandError, match="a spreadsheet may have changed it"):
+        project.label({retyped: "x", "a": "y"})
+    assert project.label({retyped: "x", name: None}).labelled == 1
+
+
+def test_unicode_text_from_a_spreadsheet_with_invisible_characters(project, tmp_path):
+    text = "ID\tLabel\u200b\r\n000\tspam\0\r\n001\t\ufeffSpam\r\n002\tspam\r\n"
+    (tmp_path / "labels.txt").write_bytes(text.encode("utf-16"))
+    project.label(tmp_path / "labels.txt")
+    assert project.classes() == {"spam": 3}
+
+
+def test_mixed_or_broken_values_are_not_retyped(project):
+    project.label({"000": True, "001": 1.5})
+    assert labels(project) == {"000": "True", "001": "1.5"}
+    with pytest.raises(EvenhandError, match="half of a character"):
+        project.label({"002": "a\ud83d"})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_a_file_name_in_another_encoding(tmp_path, image_folder):
+    Image.new("RGB", (9, 9)).save(image_folder / "caf\udce9.png")
+    project = Project.init(tmp_path / "p", image_folder, encoder="pixels")
+    project.label(project.next(25, output=tmp_path / "batch.csv").assign(label="a"))
+    assert r"caf\xe9.png" in labels(project)

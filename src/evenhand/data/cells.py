@@ -5,6 +5,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from datetime import datetime, time
 from typing import Any
 
@@ -97,9 +98,17 @@ def text_column(values: Iterable[str | None]) -> pa.Array:
 def column_of(values: Sequence[Any]) -> pa.Array:
     """Python values as a typed column, or as text where their types are mixed."""
     try:
-        return pa.array(values, from_pandas=True)
-    except (pa.ArrowException, OverflowError, TypeError):
+        with suppress(pa.ArrowException, OverflowError, TypeError):
+            column = pa.array(values, from_pandas=True)
+            # Among floats, Arrow would take True for 1.
+            if not (pa.types.is_floating(column.type) and bool in map(type, values)):
+                return column
         return text_column([cell_text(value) for value in values])
+    except UnicodeEncodeError as error:
+        raise EvenhandError(
+            f"The text {error.object[:60]!a} holds half of a character, as where an emoji was cut "
+            "in two. Mend or drop it."
+        ) from error
 
 
 def check_unique(ids: Iterable[str]) -> None:

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import sha256
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -118,13 +118,15 @@ def content_of(dataset: Dataset, columns: Columns) -> Content:
 
 def check_images_unchanged(content: Content, fingerprints: NDArray[np.int64]) -> None:
     """A label belongs to the picture that was added, not to whatever now has its path."""
+
+    def intact(source: ImageSource, expected: int) -> bool:
+        with suppress(EvenhandError):
+            return isinstance(source, bytes) or fingerprint(image_bytes(source)) == expected
+        return False
+
     with progress("Checking images"):
-        changed = [
-            source
-            for source, expected in zip(content.only(), fingerprints, strict=True)
-            if isinstance(source, str)
-            and not (Path(source).is_file() and fingerprint(image_bytes(source)) == expected)
-        ]
+        pairs = zip(content.only(), fingerprints, strict=True)
+        changed = [source for source, expected in pairs if not intact(source, expected)]
     if changed:
         raise EvenhandError(
             f"These images have changed or gone since they were added: {listed(changed)}. "

@@ -45,7 +45,7 @@ def read_text(path: Path, encoding: str | None) -> str:
 def read_delimited(path: Path, encoding: str | None, expected: Collection[str]) -> pa.Table:
     text = read_text(path, encoding)
     csv.field_size_limit(max(csv.field_size_limit(), MAX_FIELD_CHARACTERS))
-    delimiters = "\t,;|" if path.suffix.lower() == ".tsv" else ",;\t|"
+    delimiters = ",;\t|" if path.suffix.lower() == ".csv" else "\t,;|"
     lines = io.StringIO(text, newline="").readlines()
     delimiter = max(delimiters, key=lambda candidate: _fit(lines, candidate, expected))
     try:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from evenhand.data.cells import cell_text, unshield_formulas
-from evenhand.data.names import loose, tidy, unused
+from evenhand.data.names import seen, tidy, unused
 from evenhand.errors import EvenhandError, listed
 
 Row = Sequence[Any]
@@ -20,7 +20,7 @@ def filled(row: Row) -> int:
 
 
 def names_found(row: Row, expected: Collection[str]) -> int:
-    return len({loose(cell_text(cell)) for cell in row} & {loose(name) for name in expected})
+    return len({seen(cell_text(cell)) for cell in row} & {seen(name) for name in expected})
 
 
 def header_position(rows: Sequence[Row], expected: Collection[str]) -> int:

@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import re
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -17,6 +18,7 @@ ImageSource = str | bytes  # An absolute path, or a file's bytes.
 
 FOLDER_ID, FOLDER_IMAGE, FOLDER_PARENT = "id", "image", "folder"
 SUFFIXES = {".avif", ".bmp", ".gif", ".jfif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+_SPELT_BYTE = re.compile(r"\\x([89a-f][0-9a-f])")
 # Each holds a whole picture in memory.
 DECODING_THREADS = min(os.cpu_count() or 1, 8)
 # Pillow would open more, but some of its formats hand the file to another program.
@@ -34,8 +36,8 @@ def list_images(folder: Path) -> pa.Table:
         prefix = PurePosixPath(Path(parent).relative_to(folder).as_posix())
         for name in names:
             if not name.startswith("."):
-                # Bytes that are not UTF-8 cannot be written as an id.
-                path = os.fsencode(prefix / name).decode(errors="replace")
+                # Bytes that are not UTF-8 are spelt out, as in \xe9, to make an id.
+                path = os.fsencode(prefix / name).decode(errors="backslashreplace")
                 (paths if Path(name).suffix.lower() in SUFFIXES else others).append(path)
     if not paths:
         raise EvenhandError(
@@ -76,9 +78,11 @@ def image_source(cell: object, folder: Path) -> ImageSource:
 def image_bytes(source: ImageSource) -> bytes:
     if isinstance(source, bytes):
         return source
-    if not Path(source).is_file():
-        raise EvenhandError("no such file")
-    return Path(source).read_bytes()
+    raw = _SPELT_BYTE.sub(lambda spelt: chr(0xDC00 + int(spelt[1], 16)), source)
+    for path in (Path(source), Path(raw)):
+        if path.is_file():
+            return path.read_bytes()
+    raise EvenhandError("no such file")
 
 
 def decode(data: bytes, size: int) -> Image.Image:

@@ -10,6 +10,7 @@ from evenhand.errors import EvenhandError, listed, suggestion
 Names = str | Iterable[str] | None
 
 MAX_CLASSES = 1000
+_INVISIBLE = dict.fromkeys([0x0, 0xAD, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF])
 _WHOLE_NUMBER = re.compile(r"(-?\d+)\.0+")
 
 
@@ -25,12 +26,17 @@ def loose(name: str) -> str:
     return whole[1] if whole else key.removesuffix(".") or key
 
 
+def seen(name: str) -> str:
+    """`loose`, and blind to the characters that copying and exports leave and nobody can see."""
+    return loose(name.translate(_INVISIBLE))
+
+
 def match(name: str, known: Collection[str]) -> str | None:
     """The known name that `name` spells: itself, or else the only one loosely like it."""
     if name in known:
         return name
-    key = loose(name)
-    alike = [other for other in known if loose(other) == key]
+    key = seen(name)
+    alike = [other for other in known if seen(other) == key]
     if len(alike) > 1:
         raise EvenhandError(f"{name!r} could mean any of {listed(alike)}. Spell it exactly.")
     return alike[0] if alike else None
@@ -49,14 +55,15 @@ def find_column(name: str, header: Collection[str]) -> str:
 def class_spellings(labels: Iterable[str], known: Collection[str]) -> dict[str, str]:
     """Each label's class: a known one if it spells one, or else its own commonest spelling."""
     counts = Counter(label for label in labels if label)
-    if len({loose(label) for label in [*counts, *known]}) > MAX_CLASSES:
+    if len({seen(label) for label in [*counts, *known]}) > MAX_CLASSES:
         raise EvenhandError(
             f"The labels make more than {MAX_CLASSES:,} classes, which is the limit. "
             "Check that the label column is the right one."
         )
     learnt: dict[str, str] = {}
     return {
-        label: match(label, known) or learnt.setdefault(loose(label), label)
+        label: match(label, known)
+        or learnt.setdefault(seen(label), label.translate(_INVISIBLE) or label)
         for label, _ in counts.most_common()
     }
 

@@ -140,7 +140,10 @@ def _parsed_json(path: Path, encoding: str | None) -> Any:
     text = read_text(path, encoding)
     decoder, values, position = json.JSONDecoder(), [], 0
     while (position := _skip_space(text, position)) < len(text):
-        value, position = decoder.raw_decode(text, position)
+        try:
+            value, position = decoder.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            raise EvenhandError(f"It is not valid JSON ({error}). Mend that place.") from error
         values.append(value)
     whole = len(values) == 1 and (path.suffix.lower() == ".json" or isinstance(values[0], list))
     return values[0] if whole else values
@@ -182,6 +185,7 @@ def _read_workbook(path: Path, encoding: str | None, expected: Collection[str]) 
 _READERS: dict[str, Callable[[Path, str | None, Collection[str]], pa.Table]] = {
     ".csv": read_delimited,
     ".tsv": read_delimited,
+    ".txt": read_delimited,
     ".jsonl": _read_json,
     ".ndjson": _read_json,
     ".json": _read_json,

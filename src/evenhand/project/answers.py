@@ -1,7 +1,9 @@
 """Taking in labels and skips: all of a file or none of it."""
 
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from decimal import ROUND_DOWN, Context, Decimal
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,7 @@ import pyarrow as pa
 
 from evenhand.data.cells import check_unique, id_texts, label_texts, tidy_texts
 from evenhand.data.label_studio import is_export, read_export
-from evenhand.data.names import class_spellings, loose, match
+from evenhand.data.names import class_spellings, loose, match, seen
 from evenhand.data.reading import json_records, read_data
 from evenhand.errors import EvenhandError, counted, listed, notice
 from evenhand.project.log import Answer, Item, Log, transaction
@@ -50,6 +52,7 @@ def import_labels(
         check_unique(ids[position] for position in given)
         items = state.find(log, (ids[position] for position in given))
         _check_content(Sources(folder, state), state, table, list(given), items)
+        _check_not_retyped(log, state, items, ids)
         classes = classes_of(state, filter(None, given.values()))
         wanted = {
             item: classes[label] if label else None
@@ -180,12 +183,35 @@ def _answers_in(table: pa.Table) -> dict[int, str | None]:
     return answers
 
 
+def _check_not_retyped(log: Log, state: State, items: list[Item], in_file: list[str]) -> None:
+    """A spreadsheet makes 7 of 007, and 1.1 of 1.10. That may be the id of another item."""
+    asked = log.last_drawn(item.row for item in items)
+    unasked = {item.id for item in items if item.row not in asked}
+    present = set(in_file)
+    for item in log.items("row", log.ever_asked() - state.answers.keys()) if unasked else ():
+        if (twin := _retyped(item.id)) in unasked and item.id not in present:
+            raise EvenhandError(
+                f"The file has the id {twin!r} where a batch had {item.id!r}, so a spreadsheet may "
+                "have changed it. Label a fresh xlsx copy from `next`. If you do mean "
+                f"{twin!r}, add a row for {item.id!r}, which may be blank."
+            )
+
+
+def _retyped(name: str) -> str | None:
+    """As a spreadsheet writes it back if it looks like a number, of which it keeps 15 digits."""
+    with suppress(ArithmeticError):
+        return (
+            f"{Context(prec=15, rounding=ROUND_DOWN, Emin=-99, Emax=99).normalize(Decimal(name)):f}"
+        )
+    return None
+
+
 def _check_content(
     sources: Sources, state: State, table: pa.Table, positions: list[int], items: list[Item]
 ) -> None:
     """Refuse an id that sits beside another item's content. Mere edits to the content are fine."""
-    names = state.columns.shown
-    if state.columns.kind not in ("text", "table") or not set(names) <= set(table.column_names):
+    names = [name for name in state.columns.shown if seen(name) not in ("id", "label", "skip")]
+    if state.columns.kind == "image" or not names or not set(names) <= set(table.column_names):
         return
 
     def contents(rows: pa.Table) -> list[tuple[str, ...]]:

@@ -103,6 +103,9 @@ class Log:
         """How each of these rows was drawn when it was last asked about, if it ever was."""
         return dict(self._among("SELECT row, drawn FROM asks WHERE row IN {} ORDER BY event", rows))
 
+    def ever_asked(self) -> set[int]:
+        return {row for (row,) in self._sql.execute("SELECT row FROM asks")}
+
     def ever_answered(self) -> set[int]:
         return {row for (row,) in self._sql.execute("SELECT row FROM answers")}
 

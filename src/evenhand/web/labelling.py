@@ -14,6 +14,7 @@ from evenhand.web.dispenser import Offer
 
 PAGE_ITEMS, MOST_HELD, IMAGE_SIZE = 50, 100, 1200
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+Text = Annotated[str, StringConstraints(min_length=1)]  # Constrained, it must be valid Unicode.
 Drawn = Annotated[str, StringConstraints(pattern=r"^[a-z-]{1,30}$")]
 Offset = Annotated[int, Query(ge=0)]
 
@@ -36,7 +37,7 @@ class Change(BaseModel):
 
 
 class Answers(Change):
-    labels: dict[str, str | None] = Field(min_length=1)
+    labels: dict[Text, Text | None] = Field(min_length=1)
     drawn: dict[str, Drawn] = {}
     settle: bool = False
     suggested: bool = False
