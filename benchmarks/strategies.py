@@ -18,7 +18,8 @@ SETS = {
     "adult": {},
 }
 RUNS = {
-    "plain": "random,margin,entropy,least-confidence,ratio,dial",
+    "plain": "random,margin,entropy,least-confidence,ratio,dial,badge,coreset,typiclust,probcover,"
+    "maxherding,dropquery,power-bald,batch-bald",
     "class-balanced": "random,margin",
     "pool-calibrated": "auto",
 }

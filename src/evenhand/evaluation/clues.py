@@ -53,16 +53,17 @@ class Clues:
 
     @cached_property
     def _table(self) -> tuple[list[str], np.ndarray]:
-        from scipy.sparse import csr_array, hstack
-        from sklearn.feature_extraction.text import CountVectorizer
-
         columns, size = self._content.columns, len(self._content)
         if self._kind == "table":
+            from scipy.sparse import csr_array, hstack
+
             found = {name: column_sides(values) for name, values in columns.items()}
             names = [f"{name}: {side}" for name, (_, sides) in found.items() for side in sides]
             ones = (csr_array((np.ones(size), (np.arange(size), s))) for s, _ in found.values())
             return names, hstack(list(ones), format="csr")
         if self._kind == "text":
+            from sklearn.feature_extraction.text import CountVectorizer
+
             counter = CountVectorizer(
                 binary=True,
                 token_pattern=r"[#@]?\w+",
