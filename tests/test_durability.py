@@ -15,7 +15,7 @@ import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
-from test_label_studio import labels
+from test_project import labels
 
 from evenhand import EvenhandError, Project, load_model
 from evenhand.project.log import transaction

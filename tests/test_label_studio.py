@@ -9,16 +9,13 @@ from xml.etree.ElementTree import parse
 import pandas as pd
 import pytest
 from PIL import Image
+from test_project import labels
 
 from evenhand import EvenhandError, Project
 from evenhand.evaluation.agreement import agreement
 
 EXPORT = Path(__file__).with_name("fixtures") / "label_studio_export.json"
 REFUND = '$ refund & "more"'
-
-
-def labels(project):
-    return dict(project.export()[["id", "label"]].to_numpy())
 
 
 def task(name, *annotations):

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from serving import Labeller, command, in_this_process, served
-from test_label_studio import labels
+from test_project import labels
 
 from evenhand import Project
 from evenhand.web import jobs

@@ -20,6 +20,7 @@ from test_reproduce import TINY
 
 from evenhand import EvenhandError, Project, reproduce, simulate
 from evenhand.devices import threads_for
+from evenhand.project import state
 from evenhand.project.embeddings import Stock, live_rows
 
 # Ray swaps 127.0.0.1 for the machine's address on the network, and leaves these as they are.
@@ -98,8 +99,9 @@ def embeddings(project):
 
 
 def test_texts_and_images_are_encoded_as_in_one_process(
-    address, tmp_path, text_model, image_folder, image_models
+    address, tmp_path, text_model, image_folder, image_models, monkeypatch
 ):
+    monkeypatch.setattr(state, "WHOLE_POOL", 1000)
     table = pd.DataFrame({"text": [f"{'very ' * (n % 7)}good {n}" for n in range(4500)]})
     cases = [
         (table, {"text": "text", "encoder": text_model}),
@@ -108,6 +110,7 @@ def test_texts_and_images_are_encoded_as_in_one_process(
     for number, (data, options) in enumerate(cases):
         spread = Project.init(tmp_path / f"spread{number}", data, ray=address, **options)
         alone = Project.init(tmp_path / f"alone{number}", data, device="cpu", **options)
+        alone.encode()
         np.testing.assert_allclose(embeddings(spread), embeddings(alone), atol=1e-6)
 
 

@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from test_encoders import encoded, hub_model, saved
-from test_label_studio import labels
+from test_project import labels
 
 from evenhand import EvenhandError, Project, load_model, select, simulate
 from evenhand.data import delimited, reading

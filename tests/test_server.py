@@ -16,7 +16,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from serving import Labeller, command, in_this_process, served, until
-from test_label_studio import labels
+from test_project import labels
 
 from evenhand import EvenhandError, Project, load_model, serve
 from evenhand.web import dispenser, jobs

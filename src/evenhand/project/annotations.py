@@ -6,8 +6,10 @@ from pathlib import Path
 from evenhand.data.label_studio import Annotation
 from evenhand.errors import counted, notice
 from evenhand.project.answers import Imported, classes_of, record_answers, tallied
-from evenhand.project.log import transaction
-from evenhand.project.state import replay
+from evenhand.project.log import Log, transaction
+from evenhand.project.state import State, replay
+
+ByAuthor = defaultdict[str, dict[int, str | None]]
 
 
 def import_annotations(folder: Path, annotations: list[Annotation], *, overwrite: bool) -> Imported:
@@ -18,28 +20,25 @@ def import_annotations(folder: Path, annotations: list[Annotation], *, overwrite
         before = replay(log)
         items = before.find(log, (each.id for each in annotations))
         classes = classes_of(before, (each.label for each in annotations if each.label))
-        labelled = before.labels
-        said: dict[str, dict[int, str | None]] = defaultdict(dict)
-        final: dict[str, dict[int, str | None]] = defaultdict(dict)
+        labelled, revised = before.labels, set[int]()
+        opinions, truths = ByAuthor(dict), ByAuthor(dict)
         for item, each in zip(items, annotations, strict=True):
             label = classes[each.label] if each.label else None
-            if label or item.row not in labelled:  # A skip takes no label back.
-                said[each.by][item.row] = label
+            earlier = before.opinions.get(item.row, {}).get(each.by)
+            # A skip takes no label back.
+            if (label or item.row not in labelled) and not (earlier and earlier.label == label):
+                opinions[each.by][item.row] = label
+                revised |= {item.row} if earlier and earlier.label else set()
             if each.final:
-                final[each.by][item.row] = label
-        first, revised = None, set()
-        for own, groups in ((True, said), (False, final)):
-            state = replay(log)
-            disputed = state.conflicts
-            for by, labels in groups.items():
-                known = {row: state.opinions.get(row, {}).get(by) for row in labels}
-                if not own:
-                    known = {r: None if r in disputed else state.answers[r] for r in labels}
-                fresh = {r: v for r, v in labels.items() if not (k := known[r]) or k.label != v}
-                revised |= {row for row in fresh if own and (old := known[row]) and old.label}
-                details = {"own": own} | ({"part_of": first} if first else {})
-                number = record_answers(log, before, fresh, by=by, details=details)
-                first = first or number
+                truths[each.by][item.row] = label
+        first = _recorded(log, before, opinions, own=True, first=None)
+        heard = replay(log)
+        disputed = heard.conflicts
+        for by, labels in truths.items():
+            truths[by] = {
+                r: v for r, v in labels.items() if r in disputed or heard.answers[r].label != v
+            }
+        _recorded(log, before, truths, own=False, first=first)
         imported = tallied(before, replay(log), set(items), overwrite=overwrite, revised=revised)
     if imported.conflicts:
         notice(
@@ -48,3 +47,14 @@ def import_annotations(folder: Path, annotations: list[Annotation], *, overwrite
             "`evenhand label --overwrite`. `evenhand export --log` has them all."
         )
     return imported
+
+
+def _recorded(
+    log: Log, state: State, given: ByAuthor, *, own: bool, first: int | None
+) -> int | None:
+    """Log an event for each author, as parts of the `first`. Returns that one's number."""
+    for by, labels in given.items():
+        details = {"own": own} | ({"part_of": first} if first else {})
+        number = record_answers(log, state, labels, by=by, details=details)
+        first = first or number
+    return first

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 import numpy as np
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from evenhand.cluster import Cluster
 from evenhand.data.content import Rows
@@ -48,7 +48,7 @@ def round_rows(stock: Stock, k: int = 0) -> Rows:
 def take_in(stock: Stock, cluster: Cluster | None) -> None:
     """Encode what `init`, `add` or `set` brought: all of it, or of a large pool the first part."""
     if cluster:
-        stock.encoded(live_rows(stock.state), cluster)
+        encode_all(stock, cluster)
     else:
         started = time.monotonic()
         stock.encoded(round_rows(stock))
@@ -58,26 +58,35 @@ def take_in(stock: Stock, cluster: Cluster | None) -> None:
 def encode_more(stock: Stock, seconds: float) -> None:
     """Go on with a large pool for a while, unless another command is at it."""
     if stock.state.encodes_gradually and seconds > 0:
-        (stock.folder / CACHE).mkdir(exist_ok=True)
-        with suppress(Timeout), FileLock(stock.folder / CACHE / "encoding.lock", timeout=0):
+        with suppress(Timeout), _turn(stock, timeout=0):
             _encode_in_pieces(stock, seconds)
 
 
 def encode_all(stock: Stock, cluster: Cluster | None) -> None:
     """Other commands may use the project meanwhile."""
-    if cluster or not stock.state.encodes_gradually:
+    if not stock.state.encodes_gradually:
         stock.encoded(live_rows(stock.state), cluster)
         return
-    (stock.folder / CACHE).mkdir(exist_ok=True)
-    with FileLock(stock.folder / CACHE / "encoding.lock"):
-        _encode_in_pieces(stock, np.inf)
+    with _turn(stock, timeout=-1):
+        if not cluster:
+            _encode_in_pieces(stock, np.inf)
+        elif len(rows := _missing(stock)):
+            stock.encoded(rows, cluster)
+
+
+def _turn(stock: Stock, timeout: float) -> BaseFileLock:
+    """Held by the one command that is extending the part. It makes its folder if need be."""
+    return FileLock(stock.folder / CACHE / "encoding.lock", timeout=timeout)
+
+
+def _missing(stock: Stock) -> Rows:
+    rows = live_rows(stock.state)
+    rows = rows[~stock.cache.holds(stock.fingerprints[rows])]
+    return rows[stock.fingerprints[rows].argsort()]
 
 
 def _encode_in_pieces(stock: Stock, seconds: float) -> None:
-    rows = live_rows(stock.state)
-    rows = rows[~stock.cache.holds(stock.fingerprints[rows])]
-    rows, size = rows[stock.fingerprints[rows].argsort()], LEAST_PIECE
-    deadline = time.monotonic() + seconds
+    rows, size, deadline = _missing(stock), LEAST_PIECE, time.monotonic() + seconds
     with progress("Encoding items", len(rows)) as advance, as_one_step():
         while len(rows) and (started := time.monotonic()) < deadline:
             piece, rows = np.split(rows, [size])

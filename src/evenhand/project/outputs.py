@@ -16,9 +16,9 @@ from evenhand.data.writing import check_output, write_table
 from evenhand.errors import EvenhandError, counted, notice
 from evenhand.files import replacing
 from evenhand.progress import progress
-from evenhand.project.answers import check_no_labels_lost
 from evenhand.project.embeddings import CACHE
 from evenhand.project.log import Item, Log, transaction
+from evenhand.project.mixups import check_no_labels_lost
 from evenhand.project.sources import Sources
 from evenhand.project.state import State, replay
 
