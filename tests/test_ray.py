@@ -133,5 +133,5 @@ def test_a_wrong_address_or_device_is_named(address, project):
 def test_nothing_else_needs_ray(project, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     assert len(project.next(3)) == 3
-    with pytest.raises(EvenhandError, match="its extra `ray`"):
+    with pytest.raises(EvenhandError, match="extra `ray`"):
         project.encode(ray="auto")

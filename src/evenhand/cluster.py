@@ -86,7 +86,7 @@ def connected(address: str | None, device: str | None) -> Iterator[Cluster | Non
     try:
         import ray
     except ImportError as error:
-        raise EvenhandError("--ray needs Ray. Install evenhand with its extra `ray`.") from error
+        raise EvenhandError("--ray needs evenhand's extra `ray`: run `pip install ray`.") from error
     ours = not ray.is_initialized()
     try:
         if ours:

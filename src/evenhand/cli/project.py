@@ -53,7 +53,7 @@ def init(
     if project.created:
         display.show_added(project.created)
     display.show_settings(project.status(estimate=False))
-    say(f"Get the first batch with `evenhand next {path} -o batch.csv`.", err=True)
+    say(f"Label with `evenhand serve {path}`, or `evenhand next {path} -o batch.csv`.", err=True)
 
 
 @commands.command("set")
@@ -73,7 +73,7 @@ def set_(
     ] = None,
     device: o.Device = None,
 ) -> None:
-    """Change the encoder, training, strategy, objective, groups or rectifier.
+    """Change the model, strategy or groups.
 
     --group replaces the groups, and --group '' drops them. --objective auto leaves the objective
     to the strategy; --steps 0 and --learning-rate 0 restore their defaults.

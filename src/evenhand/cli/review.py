@@ -70,7 +70,7 @@ def report(
     ] = None,
     device: o.Device = None,
 ) -> None:
-    """Write a page with the estimated accuracy, the audit and the labels that look wrong."""
+    """Write the estimates and the audit as a page."""
     say(f"Wrote {Project(path, device=device).report(output)}.")
 
 

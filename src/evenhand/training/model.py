@@ -35,7 +35,8 @@ if TYPE_CHECKING:
 # A model is written in the oldest format that can hold it: 2 is for fine-tuned encoders, and 3 for
 # rectified heads.
 FORMAT = 3
-CLOSE_CALL = 0.9
+# Mixed precision could swap two classes if the second is over this share as likely as the first.
+CLOSE_CALL = 0.8
 DESCRIPTION, WEIGHTS = "evenhand-model.json", "evenhand-weights.safetensors"
 
 
@@ -138,7 +139,9 @@ class Model:
         try:
             from evenhand.training.portable import onnx_files
         except ImportError as error:
-            raise EvenhandError("--onnx needs evenhand's extra `onnx`. Install that.") from error
+            raise EvenhandError(
+                "--onnx needs the extra `onnx`: run `pip install onnx onnxruntime onnxscript`."
+            ) from error
         encoder = replace(self, device="cpu")._encoder
         with progress("Writing ONNX"):
             return onnx_files(encoder, self.network, self.classes, tuned=bool(self.tuned))
