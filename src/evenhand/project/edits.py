@@ -6,7 +6,7 @@ from pathlib import Path
 from evenhand.data.names import class_names, match
 from evenhand.errors import EvenhandError, listed, suggestion
 from evenhand.project.log import transaction
-from evenhand.project.state import State, replay
+from evenhand.project.state import State, import_of, replay
 
 Pair = tuple[str, str]
 
@@ -17,8 +17,7 @@ def undo(folder: Path) -> int:
         if not imports:
             raise EvenhandError("There is no import of labels left to undo.")
         log.record("undo", {"event": imports[-1]})
-        parts = [e for e in log.events(imports[-1]) if e.details.get("part_of") == imports[-1]]
-        return sum(len(log.answers(n)) for n in [imports[-1], *(part.number for part in parts)])
+        return sum(len(log.answers(e.number)) for e in log.events() if import_of(e) == imports[-1])
 
 
 def remove(folder: Path, ids: Sequence[str]) -> int:

@@ -20,7 +20,7 @@ from evenhand.project.embeddings import CACHE
 from evenhand.project.log import Item, Log, transaction
 from evenhand.project.mixups import check_no_labels_lost
 from evenhand.project.sources import Sources
-from evenhand.project.state import State, replay
+from evenhand.project.state import State, import_of, replay
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -143,7 +143,7 @@ def history(folder: Path) -> pa.Table:
                 entries = {row: {"round": number, "drawn": how} for row, how in asks.items()}
             for row, answer in log.answers(event.number).items():
                 action = "skip" if answer.label is None else "label"
-                undone = event.details.get("part_of", event.number) not in standing
+                undone = import_of(event) not in standing
                 entries[row] = answer._asdict() | {"action": action, "undone": undone}
             common = dict.fromkeys(_HISTORY) | {
                 "event": event.number,

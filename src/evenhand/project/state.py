@@ -37,18 +37,15 @@ class State:
     # Where people answer for themselves: each one's latest, and those that are not overruled.
     opinions: dict[int, dict[str, Answer]] = field(default_factory=dict)
     voices: dict[int, dict[str, Answer]] = field(default_factory=dict)
-    requests: dict[str, Event] = field(
-        default_factory=dict
-    )  # The page's, so that none counts twice.
+    requests: dict[str, Event] = field(default_factory=dict)  # So that none counts twice.
     edit_of: dict[int, int] = field(default_factory=dict)  # An edit's row, to its original's.
     shortcuts: dict[str, dict[str, Any]] = field(default_factory=dict)  # The latest word on each.
     declared: list[str] = field(default_factory=list)
     renamed: dict[str, str] = field(default_factory=dict)  # A former class name, to today's.
     imports: list[int] = field(default_factory=list)
     last_ask: Event | None = None
-    measures: dict[int, dict[str, float]] = field(
-        default_factory=dict
-    )  # The rectifier's, by round.
+    # The rectifier's, by round.
+    measures: dict[int, dict[str, float]] = field(default_factory=dict)
     version: int = 0  # The last event that could change what should be asked.
     last_event: int = 0
 
@@ -171,14 +168,17 @@ def labels_by(answers: dict[str, Answer]) -> dict[str, str]:
     return {by: answer.label for by, answer in answers.items() if answer.label is not None}
 
 
+def import_of(event: Event) -> int:
+    """An import with several authors has an event for each, and goes by the first."""
+    return int(event.details.get("part_of", event.number))
+
+
 def replay(log: Log) -> State:
     events = log.events()
     undone = {event.details["event"] for event in events if event.kind == "undo"}
     state = State()
     for event in events:
-        _apply(
-            state, event, log, undone=bool(undone & {event.number, event.details.get("part_of")})
-        )
+        _apply(state, event, log, undone=import_of(event) in undone)
     return state
 
 
@@ -217,7 +217,7 @@ def _apply(state: State, event: Event, log: Log, *, undone: bool) -> None:
                 state.requests[details["request"]] = event
             if not undone:
                 state.hear(log.answers(event.number), event.actor if details.get("own") else None)
-                state.imports += [] if "part_of" in details else [event.number]
+                state.imports += [event.number] if import_of(event) == event.number else []
         case "ask":
             state.last_ask = event
             if "measures" in details:
