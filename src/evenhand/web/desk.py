@@ -20,7 +20,9 @@ class Desk:
     def __init__(self, folder: Path, device: str | None, overlap: float, name: str | None) -> None:
         self.folder, self.device, self.overlap, self.name = folder, device, overlap, name
         self.ledger, self.reviewer = Ledger(folder), Worker()
-        self.dispenser = Dispenser(Stock.read(folder, device), overlap)
+        stock = Stock.read(folder, device)
+        self.project: str = stock.state.settings["id_prefix"]
+        self.dispenser = Dispenser(stock, overlap)
         self.trainer = Trainer(self.ledger, self.dispenser, Worker(), device)
 
     @contextmanager
@@ -43,7 +45,7 @@ class Desk:
     def summary(self, state: State) -> dict[str, Any]:
         classes, trainer = state.classes, self.trainer
         return {
-            "project": state.settings["id_prefix"],
+            "project": self.project,
             "title": self.folder.name,
             "name": self.name,
             "kind": state.columns.kind,

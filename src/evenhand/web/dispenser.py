@@ -78,7 +78,7 @@ class Dispenser:
             for row in (state.voices if self._overlap else ())
             if self._wants_second(state, row, by)
         )
-        sources = chain(kept, earlier, seconds, self.queue, self._at_random(answered))
+        sources = chain(kept, earlier, seconds, self.queue, self._at_random())
         self._hands[tab] = _Hand(offers := list(islice(free(sources), count)))
         return offers
 
@@ -89,10 +89,9 @@ class Dispenser:
         opinions = state.opinions.get(row, {})
         return row in state.voices and by not in opinions and len(labels_by(opinions)) == 1
 
-    def _at_random(self, answered: set[int]) -> Iterator[Offer]:
+    def _at_random(self) -> Iterator[Offer]:
         rng = np.random.default_rng()
         # A few draws nearly always do, and spare shuffling a large pool.
         for size in (min(64, len(self._distinct)), len(self._distinct)):
             for row in rng.choice(self._distinct, size, replace=False).tolist():
-                if int(self._contents[row]) not in answered:
-                    yield Offer(row, RANDOM)
+                yield Offer(row, RANDOM)

@@ -73,9 +73,8 @@ def labelling_routes(desk: Desk) -> APIRouter:
             return {"items": shown, "summary": desk.summary(state)}
 
     def check_project(change: Change | Classes) -> None:
-        with desk.reading() as (_, state):
-            if change.project != state.settings["id_prefix"]:
-                raise StorageError("This address now serves another project.")
+        if change.project != desk.project:
+            raise StorageError("This address now serves another project.")
 
     @routes.post("/answers")
     def answer(given: Answers) -> None:
