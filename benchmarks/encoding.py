@@ -35,8 +35,8 @@ def ours(kind, items):
     content = read_items(
         read_data({kind: items}), Columns(kind=kind, content=(kind,), shown=())
     ).content
-    vectors = np.concatenate([vectors for _, vectors in encoder.batches(content)])
-    return time.perf_counter() - started, vectors
+    rows, vectors = map(np.concatenate, zip(*encoder.batches(content), strict=True))
+    return time.perf_counter() - started, vectors[rows.argsort()]
 
 
 def theirs(kind, items):

@@ -144,7 +144,7 @@ class Model:
             ) from error
         encoder = replace(self, device="cpu")._encoder
         with progress("Writing ONNX"):
-            return onnx_files(encoder, self.network, self.classes, tuned=bool(self.tuned))
+            return onnx_files(encoder, self.network, self.classes)
 
     def _embeddings(self, items: Items, rows: Rows) -> Embeddings | Vectors:
         content = items.content.take(rows) if len(rows) < len(items.content) else items.content

@@ -12,7 +12,6 @@ import onnx
 import onnxruntime
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
 from evenhand.data.encoders.backbone import NetworkEncoder
 from evenhand.data.encoders.base import Encoder
@@ -37,11 +36,9 @@ class _Whole(nn.Module):
         return logits.softmax(dim=1)
 
 
-def onnx_files(
-    encoder: Encoder, network: Network, classes: list[str], *, tuned: bool
-) -> dict[str, bytes]:
+def onnx_files(encoder: Encoder, network: Network, classes: list[str]) -> dict[str, bytes]:
     """The files by name. Takes an encoder on the CPU, and checks the graph against it."""
-    features, examples = _front(encoder, tuned)
+    features, examples = _front(encoder)
     parts: list[nn.Module] = [deepcopy(network).cpu()]
     parts += [encoder.backbone] if isinstance(encoder, NetworkEncoder) else []
     whole = _Whole(features, parts)
@@ -64,13 +61,13 @@ def onnx_files(
     )
 
 
-def _front(encoder: Encoder, tuned: bool) -> tuple[Callable[[Feed], Tensor], Callable[[int], Feed]]:
+def _front(encoder: Encoder) -> tuple[Callable[[Feed], Tensor], Callable[[int], Feed]]:
     """What turns the graph's inputs into the head's, and what makes up inputs for so many items."""
     spec, rng = encoder.spec, np.random.default_rng(0)
 
     def finished(sides: list[Padded]) -> Tensor:
-        features: Tensor = encoder.as_network().backbone(sides)
-        return features if tuned or len(sides) > 1 else normalize(features)
+        network = encoder.as_network()
+        return network.embeddings([network.backbone.pooled(side) for side in sides])
 
     def pixels(count: int) -> Feed:
         shape = (count, spec["size"], spec["size"], 3)

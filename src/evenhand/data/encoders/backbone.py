@@ -13,13 +13,15 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from evenhand.data.content import Content, Rows
-from evenhand.data.encoders.base import MIXED, Encoder, Vectors
+from evenhand.data.encoders.base import MIXED, Batch, Encoder, Vectors
 from evenhand.data.inputs import Inputs, Padded
 from evenhand.devices import has_bfloat16, side_by_side
 from evenhand.errors import EvenhandError
 
 # Lifts the cosine, one number among thousands, to where a penalised head can use it.
 COSINE_WEIGHT = 4.0
+# Enough for each thread to stay busy, and few enough to store and show progress often.
+PASSES_AT_ONCE = 16
 HALF_MAX = torch.finfo(torch.float16).max
 
 
@@ -173,9 +175,18 @@ class NetworkEncoder(Encoder):
             raise EvenhandError(f"The model's weights do not fit {self.spec['name']}.")
         self._tuned = True
 
-    @torch.inference_mode()
     def encode(self, content: Content) -> Vectors:
         return self._vectors(self.inputs(content))
+
+    def batches(self, content: Content) -> Iterator[Batch]:
+        positions = PASSES_AT_ONCE * torch.get_num_threads() * self.backbone.positions
+        for rows, inputs in self.chunks(content):
+            for part in inputs.by_length(positions):
+                yield rows[part], self._vectors(inputs.subset(part))
+
+    def embeddings(self, sides: Sequence[Tensor]) -> Tensor:
+        """From the pooled features of each side."""
+        return _joined(sides) if self._tuned or len(sides) > 1 else normalize(sides[0])
 
     def chunks(self, content: Content) -> Iterator[tuple[Rows, Inputs]]:
         for start in range(0, len(content), self.batch_size):
@@ -184,9 +195,8 @@ class NetworkEncoder(Encoder):
 
     @torch.inference_mode()
     def _measure(self) -> None:
-        self.spec["dimensions"] = self.backbone.dimensions = self.backbone(self.sample()[:]).shape[
-            1
-        ]
+        width = self.backbone(self.sample()[:]).shape[1]
+        self.spec["dimensions"] = self.backbone.dimensions = width
 
     @cached_property
     def _quick(self) -> Backbone:
@@ -197,6 +207,7 @@ class NetworkEncoder(Encoder):
                 module.bfloat16()
         return quick
 
+    @torch.inference_mode()
     def _vectors(self, inputs: Inputs) -> Vectors:
         """No batch is padded. That spares work, and no item's rounding depends on the others."""
         mixed = (
@@ -213,5 +224,4 @@ class NetworkEncoder(Encoder):
         parts = side_by_side(passed, batches, self.device)
         pooled = torch.cat(parts).float()[np.concatenate(batches).argsort()]
         sides = pooled.view(len(inputs), -1, pooled.shape[1]).unbind(dim=1)
-        features = _joined(sides) if self._tuned or len(sides) > 1 else normalize(sides[0])
-        return features.cpu().numpy()
+        return self.embeddings(sides).cpu().numpy()

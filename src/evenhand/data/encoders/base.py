@@ -41,7 +41,7 @@ class Encoder(ABC):
         """One batch of items as (items, dimensions)."""
 
     def batches(self, content: Content) -> Iterator[Batch]:
-        """Encode everything a batch at a time."""
+        """Encode everything a batch at a time, in whatever order is quickest."""
         for start in range(0, len(content), self.batch_size):
             rows = np.arange(start, min(start + self.batch_size, len(content)))
             yield rows, self.encode(content.take(rows))

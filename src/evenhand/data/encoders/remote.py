@@ -8,7 +8,7 @@ import numpy as np
 
 from evenhand.cluster import Cluster
 from evenhand.data.content import Content, Rows
-from evenhand.data.encoders.base import Batch, Spec, Vectors
+from evenhand.data.encoders.base import Batch, Encoder, Spec, Vectors
 from evenhand.data.images import image_bytes
 
 JOB_ITEMS = {"text": 2000, "image": 64}
@@ -33,12 +33,12 @@ def spread_batches(
 
 
 def _encoded(shared: tuple[str, str], content: Content) -> Vectors:
-    return np.concatenate([vectors for _, vectors in _opened(*shared)(content)])
+    return _opened(*shared).encode(content)
 
 
 @lru_cache(maxsize=1)
-def _opened(spec: str, device: str) -> Callable[[Content], Iterator[Batch]]:
+def _opened(spec: str, device: str) -> Encoder:
     """A worker loads the model once, for all its jobs."""
     from evenhand.data.encoders.registry import open_encoder
 
-    return open_encoder(json.loads(spec), device).batches
+    return open_encoder(json.loads(spec), device)
